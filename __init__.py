@@ -1,0 +1,1 @@
+"""abut: concat and split for free."""

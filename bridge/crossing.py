@@ -1,0 +1,250 @@
+"""Rebuilds a module in the other IR library, object by object."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+from xdsl.dialects import arith, builtin, func, scf, tensor
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation
+from xdsl.utils.exceptions import DiagnosticException
+
+from ..dialect import Abut
+from ..dialect.diagnostics import Error
+from ..dialect.syntax import AbutOp
+from ..dialect.values import INDEXING_MAPS, name_of
+from .attributes import Converter
+from .mlir import indexing_maps, ir
+from .registration import registered_name, with_plain_names
+
+_INSPECTED: dict[str, type[Operation]] = {
+    op.name: op
+    for op in (
+        *Abut.operations,
+        *tensor.Tensor.operations,
+        *func.Func.operations,
+        builtin.ModuleOp,
+        arith.ConstantOp,
+        linalg.GenericOp,
+        scf.ForOp,
+    )
+}
+_HIDDEN_PROPERTIES = "abut.properties"
+"""The text of properties that the bindings do not show as attributes."""
+_unregistered = cache(builtin.UnregisteredOp.with_name)
+
+
+def to_xdsl(module: ir.Module, converter: Converter) -> builtin.ModuleOp:
+    op = _Inward(converter).operation(module.operation)
+    assert isinstance(op, builtin.ModuleOp)
+    return op
+
+
+def to_upstream(module: builtin.ModuleOp, converter: Converter) -> ir.Module:
+    outward = _Outward(converter)
+    result = ir.Module.create(converter.location(module.location))
+    for name, attribute in outward.attributes(module).items():
+        result.operation.attributes[name] = attribute
+    outward.fill(module.body.block, result.body)
+    outward.resolve_forward_uses()
+    return result
+
+
+class _Inward:
+    def __init__(self, converter: Converter):
+        self.converter = converter
+        self.values: dict[Any, SSAValue] = {}
+        self.blocks: dict[Any, Block] = {}
+
+    def operation(self, source: ir.Operation) -> Operation:
+        convert, name = self.converter.inward, with_plain_names(source.name)
+        attributes = {key: convert(value) for key, value in source.attributes.items()}
+        properties: dict[str, Attribute] = {}
+        host = self.converter.host
+        if name.startswith("linalg.") and name != "linalg.generic":
+            attributes.pop(INDEXING_MAPS, None)
+            if not host and (maps := indexing_maps(source)):
+                attributes[INDEXING_MAPS] = convert(maps)
+        if hidden := _hidden_properties(source, name):
+            attributes[_HIDDEN_PROPERTIES] = builtin.StringAttr(hidden)
+        kind = _INSPECTED.get(name) or (host and host.get_optional_op(name)) or _unregistered(name)
+        if issubclass(kind, IRDLOperation):
+            for key in kind.get_irdl_definition().properties.keys() & attributes.keys():
+                properties[key] = attributes.pop(key)
+        op = kind.create(
+            operands=[self.value(operand) for operand in source.operands],
+            result_types=[convert(result.type) for result in source.results],
+            properties=properties,
+            attributes=attributes,
+            location=self.converter.inward_location(source.location),
+            successors=[self.blocks[block] for block in source.successors],
+            regions=[self.region(region) for region in source.regions],
+        )
+        for result, converted in zip(source.results, op.results, strict=True):
+            self.define(result, converted)
+        return op
+
+    def region(self, source: ir.Region) -> Region:
+        sources = list(source.blocks)
+        for block in sources:
+            self.blocks[block] = target = Block()
+            for i, argument in enumerate(block.arguments):
+                location = self.converter.inward_location(argument.location)
+                type = self.converter.inward(argument.type)
+                self.define(argument, target.insert_arg(type, i, location))
+        for block in sources:
+            self.blocks[block].add_ops([self.operation(op.operation) for op in block.operations])
+        return Region([self.blocks[block] for block in sources])
+
+    def value(self, source: ir.Value) -> SSAValue:
+        if (known := self.values.get(source)) is None:
+            # A use that is written before its definition, in a later block or a graph region.
+            known = self.values[source] = Block(arg_types=[self.converter.inward(source.type)]).args[0]
+        return known
+
+    def define(self, source: ir.Value, value: SSAValue) -> None:
+        if placeholder := self.values.get(source):
+            placeholder.replace_all_uses_with(value)
+        self.values[source] = value
+
+
+def demote_rejected_ops(module: builtin.ModuleOp) -> None:
+    """Makes ops unregistered that upstream accepts but xDSL's class for them does not."""
+    for op in list(module.body.walk()):
+        try:
+            op.verify(verify_nested_ops=False)
+        except (DiagnosticException, ValueError, NotImplementedError):
+            generic = _unregistered(name_of(op)).create(
+                operands=op.operands,
+                result_types=op.result_types,
+                properties=op.properties,
+                attributes=op.attributes,
+                location=op.location,
+                successors=op.successors,
+                regions=[op.detach_region(region) for region in op.regions],
+            )
+            assert op.parent is not None
+            op.parent.insert_op_before(generic, op)
+            for old, new in zip(op.results, generic.results, strict=True):
+                old.replace_all_uses_with(new)
+            op.parent.erase_op(op)
+
+
+def _hidden_properties(op: ir.Operation, name: str) -> str | None:
+    if name in _INSPECTED or (
+        op.context.is_registered_operation(name) and not name.startswith("llvm.")
+    ):
+        return None
+    text = op.get_asm(print_generic_op_form=True, use_local_scope=True, skip_regions=True)
+    return properties_in(text)
+
+
+def properties_in(generic_form: str) -> str | None:
+    """The `{...}` between `<` and `>` in the text of one generic op."""
+    if not (start := re.match(r'[^"]*"[^"]*"\([^)]*\)(\[[^\]]*\])? <(?=\{)', generic_form)):
+        return None
+    depth = 0
+    for token in re.compile(r'"(?:[^"\\]|\\.)*"|[{}]').finditer(generic_form, start.end()):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if depth == 0:
+            return generic_form[start.end() : token.end()]
+    return None
+
+
+class _Outward:
+    def __init__(self, converter: Converter):
+        self.converter = converter
+        self.values: dict[SSAValue, ir.Value] = {}
+        self.blocks: dict[Block, ir.Block] = {}
+        self.placeholders: dict[SSAValue, ir.Operation] = {}
+
+    def attributes(self, op: Operation) -> dict[str, ir.Attribute]:
+        internal = ("op_name__", INDEXING_MAPS, _HIDDEN_PROPERTIES)
+        named = (op.attributes | op.properties).items()
+        return {key: self.converter.attribute(value) for key, value in named if key not in internal}
+
+    def fill(self, source: Block, target: ir.Block) -> None:
+        place = ir.InsertionPoint(target)
+        for op in source.ops:
+            created = self.operation(op, place)
+            self.values.update(zip(op.results, created.results, strict=True))
+            for region, made in zip(op.regions, created.regions, strict=True):
+                self.region(region, made)
+
+    def operation(self, op: Operation, place: ir.InsertionPoint) -> ir.Operation:
+        name = registered_name(op) if isinstance(op, AbutOp) else name_of(op)
+        operands = [self.values.get(operand) or self.placeholder(operand) for operand in op.operands]
+        results = [self.converter.type(type) for type in op.result_types]
+        attributes, location = self.attributes(op), self.converter.location(op.location)
+        successors = [self.blocks[block] for block in op.successors]
+        hidden = self.hidden_properties(op, name)
+        if hidden is None or successors:
+            regions = len(op.regions)
+            return ir.Operation.create(
+                name, results, operands, attributes, successors, regions, location, place
+            )
+        created = _create_with_properties(name, hidden, operands, results, len(op.regions), place)
+        for key, attribute in attributes.items():
+            if key not in op.properties:
+                created.attributes[key] = attribute
+        created.location = location
+        return created
+
+    def hidden_properties(self, op: Operation, name: str) -> str | None:
+        if ir.Context.current.is_registered_operation(name):
+            if not name.startswith("llvm.") or op.regions:
+                return None
+        elif op.properties:
+            return str(self.converter.attribute(builtin.DictionaryAttr(op.properties)))
+        hidden = op.attributes.get(_HIDDEN_PROPERTIES)
+        return hidden.data if isinstance(hidden, builtin.StringAttr) else None
+
+    def region(self, source: Region, target: ir.Region) -> None:
+        for block in source.blocks:
+            types = [self.converter.type(argument.type) for argument in block.args]
+            locations = [self.converter.location(argument.location) for argument in block.args]
+            self.blocks[block] = made = target.blocks.append(*types, arg_locs=locations)
+            self.values.update(zip(block.args, made.arguments, strict=True))
+        for block in source.blocks:
+            self.fill(block, self.blocks[block])
+
+    def placeholder(self, value: SSAValue) -> ir.Value:
+        if value not in self.placeholders:
+            results = [self.converter.type(value.type)]
+            self.placeholders[value] = ir.Operation.create("abut.forward", results, ip=False)
+        return self.placeholders[value].result
+
+    def resolve_forward_uses(self) -> None:
+        for value, placeholder in self.placeholders.items():
+            if value in self.values:
+                placeholder.result.replace_all_uses_with(self.values[value])
+                continue
+            for use in list(placeholder.result.uses):
+                use.owner.operation.erase()
+            raise Error("an op uses a value that is defined outside the module", value)
+
+
+def _create_with_properties(
+    name: str,
+    properties: str,
+    operands: list[ir.Value],
+    results: list[ir.Type],
+    regions: int,
+    place: ir.InsertionPoint,
+) -> ir.Operation:
+    """Only the parser can set such properties, so the op is parsed on its own and then moved."""
+    names = [f"%a{i}" for i in range(len(operands))]
+    arguments = ", ".join(f"{n}: {v.type}" for n, v in zip(names, operands, strict=True))
+    signature = ir.FunctionType.get([operand.type for operand in operands], results)
+    bodies = f"({', '.join(['{}'] * regions)})" if regions else ""
+    holder = ir.Operation.parse(
+        f'"abut.holder"() ({{ ^entry({arguments}):'
+        f' "{name}"({", ".join(names)}) <{properties}> {bodies} : {signature} }}) : () -> ()'
+    )
+    created = holder.regions[0].blocks[0].operations[0].operation.clone(place)
+    for i, operand in enumerate(operands):
+        created.operands[i] = operand
+    return created

@@ -1,0 +1,134 @@
+"""The bindings, a context that knows the abut ops, and upstream's passes with located errors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from torch_mlir import ir
+from torch_mlir._mlir_libs import _mlir, _torchMlir
+from torch_mlir.dialects import linalg
+from torch_mlir.dialects.transform import interpreter
+from torch_mlir.execution_engine import ExecutionEngine
+from torch_mlir.passmanager import PassManager
+
+from ..dialect.diagnostics import Diagnostic, Error, Position
+from .registration import with_plain_names
+
+__all__ = ["ExecutionEngine", "ir"]
+
+
+def _downcast_dense(attribute: ir.Attribute) -> ir.Attribute:
+    """As the bindings do, except that they raise or abort on complex elements."""
+    for kind in (ir.DenseFPElementsAttr, ir.DenseIntElementsAttr):
+        with suppress(ValueError):
+            return kind(attribute)
+    return ir.DenseElementsAttr(attribute)
+
+
+def new_context() -> ir.Context:
+    context = ir.Context()
+    # The work is one function at a time, and a thread pool would not survive a fork.
+    context.enable_multithreading(False)
+    # The reader refuses unknown ops itself, unless it is asked to let them through.
+    context.allow_unregistered_dialects = True
+    _torchMlir.register_dialect(context)
+    with context, ir.Location.unknown():
+        dense = ir.Attribute.parse("dense<0> : tensor<i8>").typeid
+        _mlir.register_type_caster(dense, replace=True)(_downcast_dense)
+        # The tm_tensor dialect parses only once one of its passes has run.
+        run_passes(ir.Module.parse("func.func @f() { return }"), "func.func(tm-tensor-bufferize)")
+    return context
+
+
+def position_of(location: ir.Location) -> Position | None:
+    """The first file position in a location."""
+    if isinstance(location, ir.FileLineColLoc):
+        return Position(location.filename, location.start_line, location.start_col)
+    if isinstance(location, ir.NameLoc):
+        return position_of(location.child_loc)
+    if isinstance(location, ir.CallSiteLoc):
+        return position_of(location.callee) or position_of(location.caller)
+    if isinstance(location, ir.FusedLoc):
+        return next(filter(None, map(position_of, location.locations)), None)
+    return None
+
+
+@contextmanager
+def located_errors() -> Iterator[None]:
+    """Turns upstream's exceptions into `Error`."""
+
+    def convert(info: Any, severity: Any) -> Diagnostic:
+        notes = [n for n in info.notes if not n.message.startswith("see current operation")]
+        converted = tuple(convert(each, "note") for each in notes)
+        message = with_plain_names(info.message)
+        return Diagnostic(severity, message, position_of(info.location), converted)
+
+    try:
+        yield
+    except ir.MLIRError as error:
+        found = [convert(info, "error") for info in error.error_diagnostics]
+        raise (Error.of(found) if found else Error(error.message)) from None
+
+
+def run_passes(module: ir.Module, pipeline: str) -> None:
+    anchored = re.match(r"\s*(builtin\.module|any)\s*\(", pipeline)
+    try:
+        manager = PassManager.parse(pipeline if anchored else f"builtin.module({pipeline})")
+    except ValueError as error:
+        reason = str(error).strip().splitlines()[0].rpartition("error: ")[2]
+        raise Error(f"invalid pass pipeline '{pipeline}': {reason}") from None
+    with located_errors():
+        manager.run(module.operation)
+
+
+def run_transform(module: ir.Module, body: str) -> None:
+    """Applies transform-dialect ops, which name the module `%root`."""
+    script = ir.Module.parse(
+        "module attributes {transform.with_named_sequence} {"
+        " transform.named_sequence @main(%root: !transform.any_op {transform.readonly}) {"
+        f" {body}\n transform.yield }} }}"
+    )
+    try:
+        interpreter.apply_named_sequence(module.operation, script.body.operations[0], script)
+    except ValueError as error:
+        raise Error(" ".join(str(error).split())) from None
+
+
+def find_ops(root: Any, wanted: Callable[[str], bool]) -> list[ir.Operation]:
+    """The ops under `root` whose name is `wanted`, in program order."""
+    found = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if wanted(op.name):
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def ops_named(root: Any, *names: str) -> list[ir.Operation]:
+    return find_ops(root, frozenset(names).__contains__)
+
+
+def ops_in(block: ir.Block) -> list[ir.Operation]:
+    return [op.operation for op in block.operations]
+
+
+def defining_op(value: ir.Value) -> ir.Operation | None:
+    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def indexing_maps(op: ir.Operation) -> ir.ArrayAttr | None:
+    """The maps of a linalg op, also those that a named op only implies."""
+    return linalg.get_indexing_maps(op)
+
+
+def create(name: str, operands: Any = (), results: Any = (), **attributes: Any) -> ir.Operation:
+    """An op at the current insertion point. Attributes may be given as text."""
+    parsed = {k: ir.Attribute.parse(v) if isinstance(v, str) else v for k, v in attributes.items()}
+    types = [ir.Type.parse(type) if isinstance(type, str) else type for type in results]
+    return ir.Operation.create(name, types, list(operands), parsed).operation

@@ -1,0 +1,69 @@
+"""Programs as users hand them over: text, files, xDSL modules, or modules of any MLIR bindings."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialect.diagnostics import Error, Position
+from ..dialect.limits import MAX_FILE_BYTES
+
+_BYTECODE_MAGIC = b"ML\xefR"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    content: str | bytes | ModuleOp | Path
+    """Text, bytecode, a module, or the path of an ONNX model."""
+
+    @staticmethod
+    def of(program: Any) -> Source:
+        if isinstance(program, Source):
+            return program
+        if isinstance(program, ModuleOp):
+            return Source("<module>", program)
+        if isinstance(program, bytes):
+            return Source.from_bytes(program, "<bytes>")
+        if isinstance(program, str) and re.search(r"[\n{]|^\s*$", program):
+            return Source.from_bytes(program.encode(errors="replace"), "<text>")
+        if isinstance(program, str | os.PathLike):
+            return Source.from_file(Path(program))
+        if hasattr(getattr(program, "operation", None), "get_asm"):
+            # Generic text is the one form that different builds of MLIR are most likely to share.
+            text = program.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
+            return Source("<module>", text)
+        raise Error(f"expected MLIR text, a path or a module, but got a {type(program).__name__}")
+
+    @staticmethod
+    def from_file(path: Path) -> Source:
+        try:
+            _check_size(path.stat().st_size, str(path))
+            if path.suffix.lower() == ".onnx":
+                return Source(str(path), path)
+            return Source.from_bytes(path.read_bytes(), str(path))
+        except OSError as error:
+            raise Error(f"cannot read the file: {error.strerror}", Position(str(path))) from None
+
+    @staticmethod
+    def from_bytes(data: bytes, name: str) -> Source:
+        _check_size(len(data), name)
+        if data.startswith(_BYTECODE_MAGIC):
+            return Source(name, data)
+        try:
+            return Source(name, data.decode("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            column = error.start - data.rfind(b"\n", 0, error.start)
+            message = f"the file is not UTF-8 text: byte {data[error.start]:#04x} is invalid"
+            raise Error(message, Position(name, line, column)) from None
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise Error(f"the file has {size} bytes; the limit is {MAX_FILE_BYTES}", Position(name))

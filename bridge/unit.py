@@ -1,0 +1,101 @@
+"""One program on its way through the passes, in whichever IR library the last pass used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, UnregisteredOp
+
+from ..dialect.diagnostics import Diagnostic, Error, Position
+from ..dialect.ops import ConcatOp
+from ..dialect.values import name_of
+from ..dialect.verification import verify
+from .attributes import Converter
+from .crossing import demote_rejected_ops, to_upstream, to_xdsl
+from .mlir import ir, located_errors, new_context
+from .reading import parse_bytecode, parse_text
+from .source import Source
+from .writing import print_module
+
+
+class Unit:
+    """Use its methods, and anything upstream, inside `with unit.active()`."""
+
+    def __init__(self, source: Source, allow_unregistered: bool = False):
+        self.name = source.name
+        self.sources = {source.name: source.content} if isinstance(source.content, str) else {}
+        self.remarks: list[Diagnostic] = []
+        self._context = new_context()
+        self._module: ModuleOp | ir.Module
+        with self.active():
+            self.converter = Converter(source.name)
+            self._module = self._read(source)
+            verify(self.xdsl())
+            self.has_inplace = any(
+                isinstance(op, ConcatOp) and op.inplace for op in self.xdsl().walk()
+            )
+            if not allow_unregistered:
+                self._refuse_unknown_ops()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            with self._context, ir.Location.unknown(), located_errors():
+                yield
+        except Error as error:
+            first = error.diagnostics[0]
+            if first.position is None:
+                error = Error(first.message, Position(self.name), *first.notes)
+            raise error.quoting(self.sources) from None
+
+    def _read(self, source: Source) -> ir.Module:
+        match source.content:
+            case str():
+                return parse_text(source.content, source.name)
+            case bytes():
+                return parse_bytecode(source.content)
+            case Path():
+                from .onnx import import_onnx
+
+                return import_onnx(source.content, self.converter)
+            case ModuleOp():
+                verify(source.content)
+                module = to_upstream(source.content, self.converter)
+                module.operation.verify()
+                return module
+
+    def _refuse_unknown_ops(self) -> None:
+        for op in self.xdsl().walk():
+            name = name_of(op)
+            if isinstance(op, UnregisteredOp) and not self._context.is_registered_operation(name):
+                message = f"unknown op '{name}'; to let it through, allow unregistered dialects"
+                raise Error(message, op)
+
+    def xdsl(self) -> ModuleOp:
+        if not isinstance(self._module, ModuleOp):
+            self._module = to_xdsl(self._module, self.converter)
+        return self._module
+
+    def mlir(self) -> ir.Module:
+        if isinstance(self._module, ModuleOp):
+            self._module = to_upstream(self._module, self.converter)
+            self._module.operation.verify()
+        return self._module
+
+    def replace(self, module: ModuleOp | ir.Module) -> None:
+        self._module = module
+
+    def op_names(self) -> set[str]:
+        return {name_of(op) for op in self.xdsl().walk()}
+
+    def text(self, generic: bool = False, locations: bool = False) -> str:
+        return print_module(self.mlir(), generic, locations)
+
+    def export(self, host: Context) -> ModuleOp:
+        """A module for the user's own xDSL context, which holds nothing of upstream."""
+        module = to_xdsl(self.mlir(), self.converter.for_host(host))
+        demote_rejected_ops(module)
+        return module

@@ -1,0 +1,93 @@
+"""Tensors that are cheaper to make again than to copy: fills, splats and empties."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.dialects import arith, builtin
+from xdsl.dialects.builtin import AnyFloat, ComplexType, IntegerType
+from xdsl.ir import Attribute, SSAValue
+
+from .constants import constant_value, splat_value
+from .dtypes import NUMERIC_TYPES, numpy_dtype, signless
+from .emitter import Emitter
+from .like_ops import Empty, EmptyOp, Full, FullOp, Ones, OnesOp, Zeros, ZerosOp
+from .polynomial import Poly
+from .values import element_of, is_tensor, producer
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What every element is. Equal contents are equal bit for bit."""
+
+    element: Attribute
+    key: bytes | SSAValue | None
+    """The bits of a constant, a run-time scalar, or None for unspecified contents."""
+    source: SSAValue | None = field(default=None, compare=False)
+
+    @staticmethod
+    def number(number: float, element: Attribute) -> Contents:
+        return Contents(element, np.array(number, numpy_dtype(element)).tobytes())
+
+    @staticmethod
+    def of_scalar(scalar: SSAValue, element: Attribute) -> Contents:
+        constant = constant_value(scalar)
+        return Contents(element, scalar if constant is None else constant.tobytes(), scalar)
+
+    @property
+    def is_unspecified(self) -> bool:
+        return self.key is None
+
+    def is_number(self, number: float) -> bool:
+        return self == Contents.number(number, self.element)
+
+    def scalar(self, emit: Emitter) -> SSAValue:
+        """The value, in its signless type."""
+        type = signless(self.element)
+        if isinstance(self.key, SSAValue):
+            if self.key.type == type:
+                return self.key
+            return emit.make(builtin.UnrealizedConversionCastOp, [self.key], type)
+        assert self.key is not None
+        number = np.frombuffer(self.key, numpy_dtype(type))[0]
+        if number == number or not isinstance(type, AnyFloat):
+            return emit.constant(number, type)
+        # A Python float would lose the payload of a NaN.
+        bits = emit.constant(int.from_bytes(self.key, "little"), IntegerType(8 * len(self.key)))
+        return emit.value(arith.BitcastOp(bits, type))
+
+    def tensor(self, extents: Sequence[Poly], emit: Emitter) -> SSAValue:
+        """These contents in another shape, as an abut op."""
+        shape = emit.mixed(extents)
+        if self.is_unspecified:
+            return emit.value(EmptyOp(shape, self.element))
+        if self.is_number(0) or self.is_number(1):
+            return emit.value((ZerosOp if self.is_number(0) else OnesOp)(shape, self.element))
+        return emit.value(FullOp(shape, self.element, self.scalar(emit)))
+
+
+def contents_of(value: SSAValue) -> Contents | None:
+    if not is_tensor(value) or (element := element_of(value)) not in NUMERIC_TYPES:
+        return None
+    op = value.owner
+    if isinstance(op, Empty) or producer(value, "tensor.empty"):
+        return Contents(element, None)
+    if isinstance(op, Zeros | Ones):
+        return Contents.number(isinstance(op, Ones), element)
+    if isinstance(op, Full):
+        contents = Contents.of_scalar(op.arguments[-1], element)
+    elif fill := producer(value, "linalg.fill", "tensor.splat"):
+        if signless(fill.operands[0].type) != signless(element):
+            return None
+        contents = Contents.of_scalar(fill.operands[0], element)
+    elif (splat := splat_value(value)) is not None:
+        contents = Contents(element, splat.tobytes())
+    else:
+        return None
+    if isinstance(element, ComplexType) and isinstance(contents.key, bytes):
+        # No constant op spells a complex NaN exactly, so such a value is used as it stands.
+        if np.isnan(np.frombuffer(contents.key, numpy_dtype(element))[0]):
+            return contents.source and Contents(element, contents.source)
+    return contents

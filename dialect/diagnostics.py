@@ -1,0 +1,102 @@
+"""Located messages, and the one exception that abut raises."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
+
+_EXCERPT_WIDTH = 200
+
+
+@dataclass(frozen=True)
+class Position:
+    file: str
+    line: int = 0
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+
+Locatable = Operation | SSAValue | Attribute | Position | None
+
+
+def position_of(where: Locatable) -> Position | None:
+    """The first file position in the location of an op or a value."""
+    match where:
+        case Position():
+            return where
+        case Operation() | BlockArgument() | NameLoc():
+            return position_of(where.location)
+        case SSAValue(owner=Operation() as owner):
+            return position_of(owner)
+        case FileLineColLoc():
+            return Position(where.filename.data, where.line.data, where.column.data)
+        case CallSiteLoc():
+            return position_of(where.callee) or position_of(where.caller)
+        case FusedLoc():
+            return next(filter(None, map(position_of, getattr(where.locations, "data", ()))), None)
+        case _:
+            return None
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """A message about a place in a program. `str()` gives it as a compiler prints it."""
+
+    severity: Literal["error", "warning", "note", "remark"]
+    message: str
+    position: Position | None = None
+    notes: tuple[Diagnostic, ...] = ()
+    source_line: str | None = None
+
+    def quoting(self, sources: Mapping[str, str]) -> Diagnostic:
+        """The same diagnostic with its source lines, given the text of each file."""
+        line, at = self.source_line, self.position
+        if line is None and at and at.line:
+            if at.file in sources:
+                line = "".join(sources[at.file].split("\n", at.line)[at.line - 1 : at.line])
+            elif at.file.endswith(".py"):
+                line = linecache.getline(at.file, at.line)
+        notes = tuple(note.quoting(sources) for note in self.notes)
+        return replace(self, source_line=line.rstrip() if line else None, notes=notes)
+
+    def __str__(self) -> str:
+        lines = [f"{f'{self.position}: ' if self.position else ''}{self.severity}: {self.message}"]
+        if self.source_line and self.position:
+            column = max(self.position.column - 1, 0)
+            start = max(column - _EXCERPT_WIDTH // 2, 0)
+            excerpt = self.source_line[start : start + _EXCERPT_WIDTH]
+            indent = "".join(c if c == "\t" else " " for c in excerpt[: column - start])
+            lines += [excerpt, indent + "^"]
+        return "\n".join([*lines, *map(str, self.notes)])
+
+
+def note(message: str, where: Locatable) -> Diagnostic:
+    return Diagnostic("note", message, position_of(where))
+
+
+class Error(Exception):
+    """Every failure of abut, at compile time or at run time."""
+
+    def __init__(self, message: str, where: Locatable = None, *notes: Diagnostic):
+        super().__init__(message)
+        self.diagnostics = [Diagnostic("error", message, position_of(where), notes)]
+
+    @classmethod
+    def of(cls, diagnostics: list[Diagnostic]) -> Error:
+        error = cls(diagnostics[0].message)
+        error.diagnostics = diagnostics
+        return error
+
+    def quoting(self, sources: Mapping[str, str]) -> Error:
+        self.diagnostics = [diagnostic.quoting(sources) for diagnostic in self.diagnostics]
+        return self
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))

@@ -1,0 +1,98 @@
+"""Element types as MLIR, numpy and ONNX name them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import ComplexType, IndexType, IntegerType, Signedness
+from xdsl.ir import Attribute
+
+from .diagnostics import Error
+
+
+class _Row(NamedTuple):
+    element: Attribute
+    dtype: np.dtype[Any]
+    onnx_code: int
+
+
+def _unsigned(width: int) -> IntegerType:
+    return IntegerType(width, Signedness.UNSIGNED)
+
+
+_TABLE = [
+    _Row(element, np.dtype(dtype), code)
+    for element, dtype, code in [
+        (builtin.i1, np.bool_, 9),
+        (builtin.i8, np.int8, 3),
+        (builtin.i16, np.int16, 5),
+        (builtin.i32, np.int32, 6),
+        (builtin.i64, np.int64, 7),
+        (_unsigned(8), np.uint8, 2),
+        (_unsigned(16), np.uint16, 4),
+        (_unsigned(32), np.uint32, 12),
+        (_unsigned(64), np.uint64, 13),
+        (builtin.f16, np.float16, 10),
+        (builtin.bf16, ml_dtypes.bfloat16, 16),
+        (builtin.f32, np.float32, 1),
+        (builtin.f64, np.float64, 11),
+        (ComplexType(builtin.f32), np.complex64, 14),
+        (ComplexType(builtin.f64), np.complex128, 15),
+    ]
+]
+_UNSUPPORTED_ONNX_TYPES = {
+    0: "UNDEFINED",
+    8: "STRING",
+    17: "FLOAT8E4M3FN",
+    18: "FLOAT8E4M3FNUZ",
+    19: "FLOAT8E5M2",
+    20: "FLOAT8E5M2FNUZ",
+    21: "UINT4",
+    22: "INT4",
+    23: "FLOAT4E2M1",
+    24: "FLOAT8E8M0",
+    25: "UINT2",
+    26: "INT2",
+}
+_DTYPES = {str(row.element): row.dtype for row in _TABLE}
+_DTYPES |= {f"si{width}": _DTYPES[f"i{width}"] for width in (8, 16, 32, 64)}
+_DTYPES["index"] = _DTYPES["i64"]
+
+NUMERIC_TYPES: tuple[Attribute, ...] = tuple(row.element for row in _TABLE)
+FLOAT_TYPES: tuple[Attribute, ...] = (builtin.f16, builtin.bf16, builtin.f32, builtin.f64)
+
+
+def numpy_dtype(element: object) -> np.dtype[Any] | None:
+    """The dtype of anything that prints as an MLIR element type, if numpy has one."""
+    return _DTYPES.get(str(element))
+
+
+def element_type(dtype: Any) -> Attribute:
+    """The element type that an MLIR type or its name, a numpy dtype or an ONNX code stands for."""
+    if isinstance(dtype, Attribute):
+        return dtype
+    if isinstance(dtype, int):
+        for row in _TABLE:
+            if row.onnx_code == dtype:
+                return row.element
+        name = _UNSUPPORTED_ONNX_TYPES.get(dtype, "unknown")
+        raise Error(f"ONNX dtype code {dtype} ({name}) has no element type in abut (like L2)")
+    # MLIR's names go first: numpy reads "i8" as eight bytes.
+    for row in _TABLE:
+        if isinstance(dtype, str) and str(row.element) == dtype:
+            return row.element
+    for row in _TABLE:
+        if row.dtype.name == dtype if isinstance(dtype, str) else row.dtype == dtype:
+            return row.element
+    raise Error(f"{dtype!r} is not an MLIR type, a supported numpy dtype or an ONNX code (like L2)")
+
+
+def signless(element: Attribute) -> Attribute:
+    return IntegerType(element.width.data) if isinstance(element, IntegerType) else element
+
+
+def is_integer(element: Attribute) -> bool:
+    return isinstance(element, IntegerType | IndexType)

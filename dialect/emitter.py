@@ -1,0 +1,222 @@
+"""Builds ops at one place and one source location, with extents given as polynomials."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any, TypeVar
+
+from xdsl.builder import Builder
+from xdsl.dialects import arith, tensor
+from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    ArrayAttr,
+    DenseArrayBase,
+    IndexType,
+    IntegerAttr,
+    LocationAttr,
+    TensorType,
+    i32,
+    i64,
+)
+from xdsl.dialects.linalg import ops as linalg
+from xdsl.dialects.linalg.attrs import IteratorTypeAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir.affine import AffineMap
+from xdsl.rewriter import InsertPoint
+
+from .constants import scalar_constant
+from .extents import Box, Extents
+from .ops import CheckOp
+from .polynomial import Poly
+from .values import Mixed, element_of, shape_of
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+def static_shape(extents: Sequence[Poly]) -> list[int]:
+    """A negative constant stays dynamic: it fails a check, but must not reach a type."""
+    return [DYNAMIC if e.constant is None or e.constant < 0 else e.constant for e in extents]
+
+
+def is_provable(left: Poly, predicate: str, right: Poly) -> bool:
+    a, b = left.constant, right.constant
+    if a is None or b is None:
+        return (predicate in ("eq", "ule") and left == right) or (predicate == "ule" and a == 0)
+    return {"eq": a == b, "ule": 0 <= a <= b, "ult": 0 <= a < b, "sge": a >= b}[predicate]
+
+
+def integer_array(values: Sequence[int]) -> DenseArrayBase:
+    return DenseArrayBase.from_list(i64, list(values))
+
+
+def segments(*sizes: int) -> dict[str, Attribute]:
+    return {"operandSegmentSizes": DenseArrayBase.from_list(i32, list(sizes))}
+
+
+def reassociation(groups: Sequence[Sequence[int]]) -> ArrayAttr:
+    return ArrayAttr([ArrayAttr([IntegerAttr(d, i64) for d in group]) for group in groups])
+
+
+class Emitter:
+    """Without a builder, it relies on xDSL's `ImplicitBuilder` to insert the ops."""
+
+    def __init__(
+        self, builder: Builder | None, location: LocationAttr, extents: Extents | None = None
+    ):
+        self.builder, self.location = builder, location
+        self.extents = extents or Extents()
+        self._indices: dict[Poly, SSAValue] = {}
+
+    @staticmethod
+    def before(op: Operation, extents: Extents | None = None) -> Emitter:
+        return Emitter(Builder(InsertPoint.before(op)), op.location, extents)
+
+    def insert(self, op: OpT) -> OpT:
+        for inner in op.walk():
+            if inner is op or not inner.location.parameters:
+                inner.location = self.location
+        if self.builder:
+            self.builder.insert(op)
+        return op
+
+    def value(self, op: Operation) -> SSAValue:
+        return self.insert(op).results[0]
+
+    def make(
+        self,
+        kind: type[Operation],
+        operands: Sequence[SSAValue],
+        result: Attribute,
+        properties: Mapping[str, Attribute] | None = None,
+    ) -> SSAValue:
+        return self.value(
+            kind.create(operands=operands, result_types=[result], properties=properties or {})
+        )
+
+    def constant(self, value: Any, element: Attribute) -> SSAValue:
+        return self.value(scalar_constant(value, element))
+
+    def index(self, poly: Poly | int) -> SSAValue:
+        poly = Poly.of(poly)
+        if poly not in self._indices:
+            self._indices[poly] = self._compute(poly)
+        return self._indices[poly]
+
+    def _compute(self, poly: Poly) -> SSAValue:
+        if poly.constant is not None:
+            return self.constant(poly.constant, IndexType())
+        if len(poly.terms) > 1:
+            terms = [self.index(Poly({m: f})) for m, f in sorted(poly.terms.items())]
+            return reduce(lambda a, b: self.value(arith.AddiOp(a, b)), terms)
+        ((monomial, factor),) = poly.terms.items()
+        if factor != 1 or len(monomial) > 1:
+            factors = [Poly.of(f) for f in (*monomial, factor) if f != 1]
+            return reduce(lambda a, b: self.value(arith.MuliOp(a, b)), map(self.index, factors))
+        value, dimension = self.extents.unknowns[monomial[0]]
+        if dimension is not None:
+            return self.value(tensor.DimOp(value, self.index(dimension)))
+        if not isinstance(value.type, IndexType):
+            return self.value(arith.IndexCastOp(value, IndexType()))
+        return value
+
+    def mixed(self, extents: Sequence[Poly]) -> list[Mixed]:
+        pairs = zip(extents, static_shape(extents), strict=True)
+        return [self.index(extent) if static == DYNAMIC else static for extent, static in pairs]
+
+    def dynamic(self, extents: Sequence[Poly], shape: Sequence[int]) -> list[SSAValue]:
+        """The extents that `shape` leaves open."""
+        return [self.index(e) for e, static in zip(extents, shape, strict=True) if static == DYNAMIC]
+
+    def compare(self, left: Poly, predicate: str, right: Poly) -> SSAValue:
+        return self.value(arith.CmpiOp(self.index(left), self.index(right), predicate))
+
+    def check(self, condition: SSAValue, message: str, *shown: Poly) -> None:
+        self.insert(CheckOp(condition, message, [self.index(value) for value in shown]))
+
+    def require(self, left: Poly, predicate: str, right: Poly, message: str, *shown: Poly) -> None:
+        """Checks a comparison at run time unless it is provable. Unsigned ones refuse negatives.
+
+        The message shows `left` and `right`, or else `shown`.
+        """
+        if not is_provable(left, predicate, right):
+            self.check(self.compare(left, predicate, right), message, *(shown or (left, right)))
+
+    def cast(self, value: SSAValue, type: Attribute) -> SSAValue:
+        return value if value.type == type else self.make(tensor.CastOp, [value], type)
+
+    def empty(self, extents: Sequence[Poly], type: TensorType) -> SSAValue:
+        return self.make(tensor.EmptyOp, self.dynamic(extents, type.get_shape()), type)
+
+    def boxed(
+        self, kind: type[Operation], operands: Sequence[SSAValue], box: Box, result: Attribute
+    ) -> SSAValue:
+        """An op with offsets, sizes and strides."""
+        lists = {"static_offsets": box.offsets, "static_sizes": box.sizes}
+        lists["static_strides"] = box.strides
+        static = {name: static_shape(entries) for name, entries in lists.items()}
+        dynamic = [self.dynamic(lists[name], static[name]) for name in lists]
+        properties = {name: integer_array(entries) for name, entries in static.items()}
+        properties |= segments(*[1] * len(operands), *map(len, dynamic))
+        return self.make(kind, [*operands, *(v for vs in dynamic for v in vs)], result, properties)
+
+    def slice(self, source: SSAValue, box: Box) -> SSAValue:
+        type = TensorType(element_of(source), static_shape(box.sizes))
+        return self.boxed(tensor.ExtractSliceOp, [source], box, type)
+
+    def expand(
+        self,
+        source: SSAValue,
+        groups: Sequence[Sequence[int]],
+        extents: Sequence[Poly],
+        type: Any,
+        kind: type[Operation] = tensor.ExpandShapeOp,
+    ) -> SSAValue:
+        shape = type.get_shape()
+        properties = {
+            "reassociation": reassociation(groups),
+            "static_output_shape": integer_array(shape),
+        }
+        return self.make(kind, [source, *self.dynamic(extents, shape)], type, properties)
+
+    def generic(
+        self,
+        inputs: Sequence[SSAValue],
+        init: SSAValue,
+        body: Callable[..., SSAValue],
+        maps: Sequence[AffineMap] | None = None,
+    ) -> SSAValue:
+        """A `linalg.generic`, elementwise unless given `maps`. `body(emit, *scalars)` computes."""
+        maps = maps or [AffineMap.identity(len(shape_of(init)))] * (len(inputs) + 1)
+        block = Block(arg_types=[element_of(operand) for operand in (*inputs, init)])
+        inner = Emitter(Builder(InsertPoint.at_end(block)), self.location, self.extents)
+        inner.insert(linalg.YieldOp(body(inner, *block.args)))
+        parallel = maps[-1].used_dims()
+        iterators = [
+            IteratorTypeAttr.parallel() if d in parallel else IteratorTypeAttr.reduction()
+            for d in range(maps[0].num_dims)
+        ]
+        attributes = [AffineMapAttr(each) for each in maps]
+        return self.value(
+            linalg.GenericOp(inputs, [init], Region(block), attributes, iterators, [init.type])
+        )
+
+    def fill(self, scalar: SSAValue, destination: SSAValue) -> Operation:
+        results = [destination.type] if isinstance(destination.type, TensorType) else []
+        block = Block(arg_types=[scalar.type] * 2)
+        block.add_op(linalg.YieldOp(block.args[0]))
+        return self.insert(
+            linalg.FillOp.create(
+                operands=[scalar, destination],
+                result_types=results,
+                properties=segments(1, 1),
+                regions=[Region(block)],
+            )
+        )
+
+    def transpose(self, source: SSAValue, permutation: Sequence[int]) -> SSAValue:
+        extents, shape = self.extents.shape(source), shape_of(source)
+        type = TensorType(element_of(source), [shape[d] for d in permutation])
+        init = self.empty([extents[d] for d in permutation], type)
+        return self.value(linalg.TransposeOp(source, init, integer_array(permutation), type))

@@ -1,0 +1,9 @@
+"""What abut refuses to read, set well above real use."""
+
+MAX_RANK = 32
+MAX_OPERANDS = 100_000
+MAX_NESTING = 100
+MAX_FILE_BYTES = 2**31
+MAX_TENSOR_BYTES = 2**46
+MAX_INLINED_OPS = 1_000_000
+MAX_AFFINE_LENGTH = 10_000

@@ -1,0 +1,145 @@
+"""Questions about values and upstream ops, whether or not xDSL has a class for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DenseArrayBase,
+    IntegerAttr,
+    NoneAttr,
+    TensorType,
+    UnregisteredOp,
+)
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.ir.affine import AffineMap
+
+Mixed = int | SSAValue
+
+RESHAPES = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
+
+INDEXING_MAPS = "linalg.memoized_indexing_maps"
+"""Where upstream keeps the maps that a named linalg op implies."""
+
+
+def name_of(op: Operation) -> str:
+    return op.op_name.data if isinstance(op, UnregisteredOp) else op.name
+
+
+def producer(value: SSAValue, *names: str) -> Operation | None:
+    """The op that defines `value`, if it has one of `names`."""
+    return value.op if isinstance(value, OpResult) and name_of(value.op) in names else None
+
+
+def users(value: SSAValue) -> list[Operation]:
+    return list(dict.fromkeys(use.operation for use in value.uses))
+
+
+def is_tensor(value: SSAValue) -> bool:
+    return isinstance(value.type, TensorType) and isinstance(value.type.encoding, NoneAttr)
+
+
+def type_of(value: SSAValue) -> TensorType:
+    return cast(TensorType, value.type)
+
+
+def shape_of(value: SSAValue) -> tuple[int, ...]:
+    return type_of(value).get_shape()
+
+
+def element_of(value: SSAValue) -> Attribute:
+    return type_of(value).element_type
+
+
+def integers(op: Operation, name: str) -> list[Any]:
+    """An attribute that is a list of integers, or a list of such lists."""
+
+    def unpack(attribute: Attribute | None) -> Any:
+        match attribute:
+            case IntegerAttr():
+                return attribute.value.data
+            case DenseArrayBase():
+                return list(attribute.get_values())
+            case ArrayAttr():
+                return [unpack(element) for element in attribute.data]
+            case _:
+                return []
+
+    return unpack(op.get_attr_or_prop(name))
+
+
+def mixed_lists(op: Operation, *names: str) -> list[list[Mixed]]:
+    """Lists of static entries, completed in order by the op's last operands."""
+    lists = [integers(op, name) for name in names]
+    count = sum(entries.count(DYNAMIC) for entries in lists)
+    operands = iter(op.operands[len(op.operands) - count :])
+    return [[next(operands) if e == DYNAMIC else e for e in entries] for entries in lists]
+
+
+def is_structured(op: Operation) -> bool:
+    """Whether `op` is a linalg loop nest with a scalar body."""
+    return name_of(op).startswith("linalg.") and len(op.regions) == 1
+
+
+def destination_positions(op: Operation) -> range:
+    name, count = name_of(op), len(op.operands)
+    if name in ("linalg.pack", "linalg.unpack", "tensor.insert", "tensor.insert_slice"):
+        return range(1, 2)
+    if name.startswith(("linalg.", "tm_tensor.", "scf.for")) and name != "linalg.index":
+        return range(count - len(op.results), count)
+    return range(0)
+
+
+def destinations(op: Operation) -> Sequence[SSAValue]:
+    """The operands that the results of `op` start from, in order; empty if there are none."""
+    return [op.operands[i] for i in destination_positions(op)]
+
+
+def indexing_maps(op: Operation) -> list[AffineMap] | None:
+    maps = op.get_attr_or_prop(INDEXING_MAPS) or op.get_attr_or_prop("indexing_maps")
+    return [entry.data for entry in maps.data] if isinstance(maps, ArrayAttr) else None
+
+
+def erase_unused(root: Operation) -> None:
+    """Erases unused tensor and scalar computations, including those that xDSL has no class for."""
+    pure = ("abut.", "arith.", "complex.", "linalg.", "math.", "tensor.")
+    for op in list(root.walk(reverse=True, region_first=True)):
+        unused = op.results and all(result.first_use is None for result in op.results)
+        # An assertion in a loop body is part of the program, whatever becomes of the result.
+        if unused and op.parent and all(name_of(inner).startswith(pure) for inner in op.walk()):
+            op.parent.erase_op(op)
+
+
+def insertion_chain(last: Operation) -> list[Operation]:
+    """The `tensor.insert_slice` ops that end in `last`, each the only user of the one before."""
+
+    def extends(earlier: Operation | None, later: Operation | None) -> bool:
+        return (
+            earlier is not None
+            and later is not None
+            and name_of(earlier) == name_of(later) == "tensor.insert_slice"
+            and earlier.parent is later.parent
+            and later.operands[1] is earlier.results[0]
+            and earlier.results[0].has_one_use()
+        )
+
+    if name_of(last) != "tensor.insert_slice":
+        return []
+    if extends(last, last.results[0].get_user_of_unique_use()):
+        return []
+    chain = [last]
+    while extends(earlier := producer(chain[-1].operands[1], "tensor.insert_slice"), chain[-1]):
+        assert earlier is not None
+        chain.append(earlier)
+    return chain[::-1]
+
+
+def through_reshapes(value: SSAValue) -> list[SSAValue]:
+    """`value`, what it is a reshape of, and so on."""
+    values = [value]
+    while isinstance(op := values[-1].owner, Operation) and name_of(op) in RESHAPES:
+        values.append(op.operands[0])
+    return values

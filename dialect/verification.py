@@ -1,0 +1,54 @@
+"""Verification with located errors, where xDSL's own ends in a traceback."""
+
+from __future__ import annotations
+
+import math
+
+from xdsl.dialects.builtin import ShapedType
+from xdsl.ir import Operation
+from xdsl.utils.exceptions import VerifyException
+
+from .diagnostics import Error, note
+from .dtypes import numpy_dtype
+from .limits import MAX_OPERANDS, MAX_RANK, MAX_TENSOR_BYTES
+from .shapes import RuleError
+from .syntax import AbutOp
+from .values import name_of
+
+
+def verify_op(op: AbutOp) -> None:
+    try:
+        op.get_irdl_definition().verify(op)
+        op.verify_()
+    except RuleError as error:
+        blamed = [] if error.operand is None else [error.operand]
+        notes = [note(f"operand {i} is defined here", op.operands[i]) for i in blamed]
+        raise Error(f"{op.name} {error}", op, *notes) from None
+    except VerifyException as error:
+        reason = " ".join(str(error).split())
+        raise Error(f"{op.name} is malformed: {reason}", op) from None
+
+
+def verify(root: Operation) -> None:
+    """Checks the abut ops under `root`, and the limits. Upstream verifies its own ops."""
+    seen: set[int] = set()
+    for op in root.walk():
+        if (count := max(len(op.operands), len(op.results))) > MAX_OPERANDS:
+            message = f"{name_of(op)} has {count} operands or results; the limit is {MAX_OPERANDS}"
+            raise Error(message, op)
+        arguments = (a for region in op.regions for block in region.blocks for a in block.args)
+        for value in (*op.results, *arguments):
+            if isinstance(type := value.type, ShapedType) and id(type) not in seen:
+                seen.add(id(type))
+                _verify_size(type, op)
+        if isinstance(op, AbutOp):
+            verify_op(op)
+
+
+def _verify_size(type: ShapedType, op: Operation) -> None:
+    if type.get_num_dims() > MAX_RANK:
+        raise Error(f"a value has rank {type.get_num_dims()}; the limit is {MAX_RANK}", op)
+    dtype = numpy_dtype(getattr(type, "element_type", None))
+    size = math.prod(max(extent, 1) for extent in type.get_shape())
+    if (size := size * (dtype.itemsize if dtype else 1)) > MAX_TENSOR_BYTES:
+        raise Error(f"{type} spans {size} bytes; the limit is {MAX_TENSOR_BYTES}", op)

@@ -1,0 +1,111 @@
+"""Concats, pads and insertion chains as one thing: a tensor that is put together from boxes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+from xdsl.dialects import tensor
+from xdsl.ir import Operation, SSAValue
+
+from ...dialect.contents import Contents, contents_of
+from ...dialect.extents import Box, Extents, kept_dimensions
+from ...dialect.ops import ConcatOp
+from ...dialect.polynomial import ZERO, Poly
+from ...dialect.values import element_of, insertion_chain, is_tensor, producer
+
+
+@dataclass(frozen=True)
+class Piece:
+    value: SSAValue
+    box: Box
+    kept: tuple[int, ...]
+    """The dimensions of the box that the value has."""
+
+
+@dataclass(frozen=True)
+class Assembly:
+    ops: list[Operation]
+    pieces: list[Piece]
+    background: Contents | None = None
+    borders: list[Box] | None = None
+    """Where the background shows. If None, it is painted everywhere before any piece is made."""
+
+    @property
+    def op(self) -> Operation:
+        return self.ops[-1]
+
+    @property
+    def is_inplace(self) -> bool:
+        return isinstance(self.op, ConcatOp) and self.op.inplace is not None
+
+
+def assembly_of(op: Operation, extents: Extents) -> Assembly | None:
+    if len(op.results) != 1 or not is_tensor(op.results[0]):
+        return None
+    if isinstance(op, ConcatOp):
+        return _concat(op, extents)
+    if isinstance(op, tensor.PadOp):
+        return _pad(op, extents)
+    return _chain(chain, extents) if (chain := insertion_chain(op)) else None
+
+
+def _concat(op: ConcatOp, extents: Extents) -> Assembly:
+    axis, shapes = op.dimension, [extents.shape(value) for value in op.inputs]
+    offsets = accumulate((shape[axis] for shape in shapes), initial=ZERO)
+    pieces = [
+        Piece(value, Box.along(axis, offset, shape), tuple(range(len(shape))))
+        for value, offset, shape in zip(op.inputs, offsets, shapes, strict=False)
+    ]
+    return Assembly([op], pieces)
+
+
+def _pad(op: tensor.PadOp, extents: Extents) -> Assembly | None:
+    body = op.region.block
+    assert body.last_op is not None
+    scalar = body.last_op.operands[0]
+    if op.is_ancestor(scalar.owner) and not producer(scalar, "arith.constant"):
+        return None
+    low, high = extents.lists(op, "static_low", "static_high")
+    inner, outer = extents.shape(op.source), extents.shape(op.result)
+    borders = []
+    for d in range(len(inner)):
+        for start, size in ((ZERO, low[d]), (low[d] + inner[d], high[d])):
+            offsets = [*low[:d], start, *[ZERO] * (len(inner) - d - 1)]
+            borders += [Box.dense(offsets, [*inner[:d], size, *outer[d + 1 :]])] if size != 0 else []
+    piece = Piece(op.source, Box.dense(low, inner), tuple(range(len(inner))))
+    return Assembly([op], [piece], Contents.of_scalar(scalar, element_of(op.result)), borders)
+
+
+def _chain(chain: list[Operation], extents: Extents) -> Assembly | None:
+    background = contents_of(chain[0].operands[1])
+    pieces = [
+        Piece(op.operands[0], extents.box(op), tuple(kept_dimensions(op, op.operands[0])))
+        for op in chain
+    ]
+    if background is None or not _are_disjoint([piece.box for piece in pieces]):
+        return None
+    covered = Poly.sum(Poly.product(piece.box.sizes) for piece in pieces)
+    hidden = background.is_unspecified or covered == Poly.product(extents.shape(chain[-1].results[0]))
+    return Assembly(chain, pieces, None if hidden else background)
+
+
+def _are_disjoint(boxes: list[Box]) -> bool:
+    """Whether no element is in two boxes, or twice in one. It may miss that with unknown sizes."""
+    if any((stride.constant or 0) < 1 for box in boxes for stride in box.strides):
+        return False
+
+    def column(lists: list[tuple[Poly, ...]]) -> np.ndarray:
+        return np.array([[math.nan if p.constant is None else p.constant for p in l] for l in lists])
+
+    first, strides = column([box.offsets for box in boxes]), column([box.strides for box in boxes])
+    last = first + (column([box.sizes for box in boxes]) - 1) * strides
+    for i in range(1, len(boxes)):
+        # A comparison with an unknown, NaN, proves nothing.
+        apart = (last[:i] < first[i]) | (last[i] < first[:i])
+        interleaved = (first[:i] - first[i]) % np.gcd(strides[:i].astype(int), strides[i].astype(int)) > 0
+        if not (apart | interleaved).any(axis=1).all():
+            return False
+    return True

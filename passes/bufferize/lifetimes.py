@@ -1,0 +1,100 @@
+"""When the storage of each tensor of a block is read and written, through all of its views."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ShapedType
+from xdsl.ir import Block, Operation, SSAValue, Use
+from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr
+
+from ...dialect.values import destination_positions, indexing_maps, is_structured, name_of, shape_of
+
+_NEVER_ALIAS = ("abut.concat", "tensor.pad", "tensor.generate", "tensor.extract")
+
+
+@dataclass
+class Lifetime:
+    """Times count the ops of the block. What happens inside an op has that op's time."""
+
+    last_use: float = -1
+    last_user: Operation | None = None
+    first_write: float = math.inf
+    """The first op that may overwrite it in place."""
+    last_update: float = -1
+    """The last op that would have to copy it if it were read-only."""
+    is_carried: bool = False
+    """Whether it may leave the block for somewhere that can write to it unseen."""
+
+    def include(self, other: Lifetime) -> None:
+        if other.last_use > self.last_use:
+            self.last_use, self.last_user = other.last_use, other.last_user
+        self.first_write = min(self.first_write, other.first_write)
+        self.last_update = max(self.last_update, other.last_update)
+        self.is_carried |= other.is_carried
+
+
+def reads_destination(op: Operation, result: int) -> bool:
+    """False if `op` sets every element of that result without looking at its destination."""
+    maps = indexing_maps(op) if is_structured(op) else None
+    if not maps:
+        return True
+    position = len(op.operands) - len(op.results) + result
+    arguments = op.regions[0].block.args
+    if len(arguments) == len(op.operands) and arguments[position].first_use:
+        return True
+    indices = zip(maps[position].results, shape_of(op.results[result]), strict=True)
+    loops = [index for index, extent in indices if (index, extent) != (AffineConstantExpr(0), 1)]
+    is_plain = all(isinstance(index, AffineDimExpr) for index in loops)
+    return not (is_plain and len(set(loops)) == len(loops) == maps[position].num_dims)
+
+
+def destination_index(use: Use) -> int | None:
+    """The result that starts from this operand."""
+    positions = destination_positions(use.operation)
+    return use.index - positions.start if use.index in positions else None
+
+
+class Lifetimes:
+    def __init__(self, block: Block, returns_to_caller: bool):
+        self.block, self.returns_to_caller = block, returns_to_caller
+        self.ops = list(block.ops)
+        self.time: dict[object, int] = {op: i for i, op in enumerate(self.ops)}
+        self._known: dict[SSAValue, Lifetime] = {}
+        for op in reversed(block.ops):
+            for result in op.results:
+                if isinstance(result.type, ShapedType):
+                    self._known[result] = self.of(result)
+
+    def of(self, value: SSAValue, ignoring: Use | None = None) -> Lifetime:
+        if ignoring is None and value in self._known:
+            return self._known[value]
+        lifetime = Lifetime()
+        for use in value.uses:
+            if use is not ignoring and name_of(use.operation) != "tensor.dim":
+                lifetime.include(self._of_use(use))
+        return lifetime
+
+    def _of_use(self, use: Use) -> Lifetime:
+        user = use.operation
+        op = self.block.find_ancestor_op_in_block(user)
+        if op is None:
+            return Lifetime(math.inf, user, -1, -1, is_carried=True)
+        name, now = name_of(op), self.time[op]
+        lifetime = Lifetime(now, user)
+        tied = destination_index(use)
+        is_plain = is_structured(op) or name in _NEVER_ALIAS or name.startswith("tensor.insert")
+        is_view = name.startswith("tensor.") or name == "abut.split"
+        if tied is not None or not (is_plain or is_view or op is self.block.last_op):
+            lifetime.first_write = now
+        if tied is not None and reads_destination(user, tied):
+            lifetime.last_update = now
+        if op is self.block.last_op:
+            parent = self.block.parent_op()
+            is_seen = parent is not None and name_of(parent) == "scf.if"
+            lifetime.is_carried = not is_seen and (name != "func.return" or self.returns_to_caller)
+            lifetime.first_write = min(lifetime.first_write, now if is_seen else math.inf)
+        for result in () if is_plain else op.results:
+            lifetime.include(self._known.get(result, Lifetime()))
+        return lifetime

@@ -1,0 +1,99 @@
+"""Upstream's one-shot bufferization, for all that placement left on tensors."""
+
+from __future__ import annotations
+
+from ...bridge.mlir import find_ops, ir, ops_named, position_of, run_passes
+from ...bridge.registration import with_plain_names
+from ...dialect.diagnostics import Error, Position, note
+from .report import TAG, Entry, Outcome, Report, size_in_bytes
+
+_ONE_SHOT = (
+    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
+    " function-boundary-type-conversion=identity-layout-map allow-unknown-ops}"
+)
+_TM_TENSOR = "func.func(tm-tensor-bufferize),canonicalize,func.func(tm-tensor-to-loops)"
+_WRITABLE = "bufferization.writable"
+_OWN_COPIES = {
+    "func.return": "a result is a strided view, but results are contiguous",
+    "tensor.collapse_shape": "it flattens dimensions that are not contiguous",
+    "tensor.reshape": "it reshapes a strided view",
+    "tensor.concat": "it is not an abut.concat; run abut-raise first",
+    "tensor.insert_slice": "it inserts a tensor that lives elsewhere, or into one that must survive",
+    "tensor.pad": "its padding is not one value",
+    "scf.for": "the loop updates a tensor that must survive, or carries one that lives elsewhere",
+    "scf.yield": "a value carried around a loop needs a buffer of its own",
+}
+_OVERWRITES = "it updates a tensor that is read-only or still needed"
+
+
+def bufferize(module: ir.Module, names: set[str]) -> None:
+    functions = [op for op in ops_named(module, "func.func") if len(op.regions[0].blocks)]
+    saved = [op.attributes.get("arg_attrs") for op in functions]
+    for op in functions:
+        _protect_arguments(op)
+    has_insertions = bool(names & {"tensor.insert_slice", "tensor.parallel_insert_slice"})
+    run_passes(module, ("eliminate-empty-tensors," if has_insertions else "") + _ONE_SHOT)
+    if any(name.startswith("tm_tensor.") for name in names):
+        run_passes(module, _TM_TENSOR)
+    run_passes(module, "canonicalize,cse,canonicalize")
+    for op, old in zip(functions, saved, strict=True):
+        if old is not None:
+            op.attributes["arg_attrs"] = old
+        elif "arg_attrs" in op.attributes:
+            del op.attributes["arg_attrs"]
+    _refuse_tensors(module)
+
+
+def _protect_arguments(function: ir.Operation) -> None:
+    read_only = ir.DictAttr.get({_WRITABLE: ir.BoolAttr.get(False)})
+    count = len(function.regions[0].blocks[0].arguments)
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get([read_only] * count)
+
+
+def _refuse_tensors(module: ir.Module) -> None:
+    for bridge in ops_named(module, "bufferization.to_tensor", "bufferization.to_buffer"):
+        if bridge.name == "bufferization.to_tensor":
+            culprits = [use.owner.operation for use in bridge.result.uses]
+        else:
+            culprits = [getattr(bridge.operands[0].owner, "operation", bridge)]
+        for op in culprits:
+            message = f"cannot bufferize '{with_plain_names(op.name)}': lower it to linalg first"
+            raise Error(message, position_of(op.location))
+
+
+def is_copy(op: ir.Operation) -> bool:
+    return op.name in ("memref.copy", "linalg.copy") and op.operands[0] != op.operands[1]
+
+
+def settle(report: Report, module: ir.Module) -> None:
+    """Marks as copied exactly what the IR copies, and takes the tags off."""
+    for op in find_ops(module, lambda name: name.startswith(("memref.", "linalg.copy"))):
+        location, subject = op.location, None
+        while isinstance(location, ir.NameLoc) and location.name_str.startswith(TAG):
+            subject = subject or report.tagged[int(location.name_str.removeprefix(TAG))]
+            op.location = location = location.child_loc
+        if not is_copy(op):
+            continue
+        source = op.operands[0].type
+        size = size_in_bytes(source.shape, source.element_type)
+        if isinstance(subject, Outcome) and subject.action != "copied":
+            subject.action, subject.bytes = "copied", size
+            subject.reason = subject.reason or _unplanned(report, subject, position_of(location))
+            continue
+        name = report.ops_at.get(position_of(location), op.name)
+        reason = subject if isinstance(subject, str) else _OWN_COPIES.get(name, _OVERWRITES)
+        outcome = Outcome(0, str(ir.MemRefType.get(source.shape, source.element_type)), size, "copied", reason)
+        report.entries.append(Entry(name, position_of(location), outcomes=[outcome]))
+    for entry in report.entries:
+        for outcome in entry.outcomes:
+            outcome.reason = outcome.reason if outcome.action == "copied" else None
+
+
+def _unplanned(report: Report, outcome: Outcome, producer: Position | None) -> str:
+    """One-shot kept a placed value out of its slot, which an `inplace` concat cannot accept."""
+    reason = "the loop that makes it does not update it in place"
+    for entry in report.entries:
+        if entry.inplace and any(each is outcome for each in entry.outcomes):
+            message = f"abut.concat inplace must copy operand {outcome.index}: {reason} (concat C9)"
+            raise Error(message, entry.position, note("it is made here", producer))
+    return reason

@@ -1,0 +1,83 @@
+"""Placement for a whole module: prepare, decide, rewrite."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import Rewriter
+
+from ...dialect.contents import contents_of
+from ...dialect.diagnostics import Error, note, position_of
+from ...dialect.emitter import Emitter
+from ...dialect.extents import Extents
+from ...dialect.like_ops import CreationOp
+from ...dialect.ops import SplitOp
+from ...dialect.values import erase_unused, is_tensor, name_of
+from ..base import functions
+from ..lower_to_linalg import lower, remake
+from .decision import Plan, decide
+from .lifetimes import destination_index
+from .report import Report
+from .rewrite import BlockRewriter
+from .schedule import hoist_scalars, tensor_blocks
+from .sharing import cut_producers, nest_shared_runs
+
+
+def prepare(module: ModuleOp) -> None:
+    """Rewrites on tensors that let more be placed."""
+    for function in functions(module):
+        for block in tensor_blocks(function):
+            nest_shared_runs(block)
+            cut_producers(block)
+        erase_unused(function)
+        hoist_scalars(function)
+
+
+def plan_blocks(module: ModuleOp, extents: Extents, place: bool = True) -> dict[Block, Plan]:
+    called = {op.callee.string_value() for op in module.walk() if isinstance(op, CallOp)}
+    return {
+        block: decide(block, extents, function.sym_name.data in called, place)
+        for function in functions(module)
+        for block in tensor_blocks(function)
+    }
+
+
+def place_tensors(module: ModuleOp, place: bool) -> Report:
+    extents, report = Extents(), Report()
+    plans = plan_blocks(module, extents, place)
+    for op, i, refusal in (p for plan in plans.values() for p in plan.broken_promises() if place):
+        reason, remark = refusal.cause.value
+        message = f"abut.concat inplace must copy operand {i}: {reason} (concat C9)"
+        raise Error(message, op, note(remark, refusal.conflict))
+    for op in module.walk():
+        if op.operands and any(map(is_tensor, op.operands)):
+            report.ops_at.setdefault(position_of(op), name_of(op))
+    rewriters = [BlockRewriter(block, plan, extents, report) for block, plan in plans.items()]
+    for rewriter in rewriters:
+        rewriter.write_slots()
+    for function in functions(module):
+        _lower_the_rest(function, extents, report)
+    for rewriter in reversed(rewriters):
+        rewriter.read_slots()
+    erase_unused(module)
+    return report
+
+
+def _lower_the_rest(function: FuncOp, extents: Extents, report: Report) -> None:
+    """Splits become slices. Each writer of a fill or an empty gets one of its own."""
+    lowered: list[tuple[Operation, list[SSAValue]]] = []
+    for op in [op for block in tensor_blocks(function) for op in block.ops]:
+        if isinstance(op, SplitOp):
+            entry = report.entry(op)
+            for part in op.parts:
+                entry.add(part, "aliased")
+        if len(op.results) == 1 and contents_of(op.results[0]):
+            for use in list(op.results[0].uses):
+                if destination_index(use) is not None or name_of(use.operation) == "scf.yield":
+                    fresh = remake(op.results[0], Emitter.before(use.operation, extents))
+                    use.operation.operands[use.index] = fresh
+        if isinstance(op, SplitOp | CreationOp):
+            lowered.append((op, lower(op, Emitter.before(op, extents))))
+    for op, values in reversed(lowered):
+        Rewriter.replace_op(op, [], values)

@@ -1,0 +1,74 @@
+"""Moves extent arithmetic and its checks to the front, so that buffers can be allocated early."""
+
+from __future__ import annotations
+
+from xdsl.dialects import tensor
+from xdsl.dialects.builtin import ShapedType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation
+from xdsl.rewriter import Rewriter
+
+from ...dialect.checks import split_sizes
+from ...dialect.emitter import Emitter
+from ...dialect.extents import Extents, Quantity
+from ...dialect.ops import SplitOp
+from ...dialect.values import is_structured, is_tensor, name_of
+
+_SCALAR_DIALECTS = ("arith.", "complex.", "index.", "math.")
+_SCALAR_OPS = ("abut.check", "affine.apply", "cf.assert", "tensor.dim", "tensor.extract")
+
+
+def tensor_blocks(op: Operation) -> list[Block]:
+    """The blocks under `op` that can hold tensor ops, outer ones first."""
+    if is_structured(op):
+        return []
+    blocks = [block for region in op.regions for block in region.blocks]
+    inner = [b for block in blocks for each in block.ops if each.regions for b in tensor_blocks(each)]
+    return blocks + inner
+
+
+def is_scalar(op: Operation) -> bool:
+    name = name_of(op)
+    known = name in _SCALAR_OPS or name.startswith(_SCALAR_DIALECTS)
+    return known and not any(isinstance(type, ShapedType) for type in op.result_types)
+
+
+def hoist_scalars(function: FuncOp) -> None:
+    _give_splits_sizes(function)
+    _trace_dims(function)
+    for block in tensor_blocks(function):
+        # Each scalar op moves up to the last other op that it depends on, and keeps its order
+        # among the scalars there. A check thus still comes before what it guards.
+        anchors: list[Operation | None] = [None]
+        level: dict[object, int] = {}
+        for op in list(block.ops):
+            if not is_scalar(op):
+                level[op] = len(anchors)
+                anchors.append(op)
+                continue
+            level[op] = max((level.get(operand.owner, 0) for operand in op.operands), default=0)
+            anchor, anchors[level[op]] = anchors[level[op]], op
+            if op.prev_op is not anchor:
+                op.detach()
+                if anchor:
+                    block.insert_op_after(op, anchor)
+                elif block.first_op:
+                    block.insert_op_before(op, block.first_op)
+
+
+def _give_splits_sizes(function: FuncOp) -> None:
+    for op in [each for each in function.walk() if isinstance(each, SplitOp) and not each.sizes]:
+        emit = Emitter.before(op)
+        sized = emit.insert(SplitOp(op.source, emit.mixed(split_sizes(op, emit)), op.dimension))
+        pairs = zip(sized.parts, op.parts, strict=True)
+        Rewriter.replace_op(op, [], [emit.cast(new, old.type) for new, old in pairs])
+
+
+def _trace_dims(function: FuncOp) -> None:
+    extents = Extents()
+    for op in [each for each in function.walk() if isinstance(each, tensor.DimOp)]:
+        if is_tensor(op.source):
+            extent = extents.integer(op.result)
+            itself = {Quantity(op.source, extents.integer(op.index).constant), Quantity(op.result)}
+            if itself.isdisjoint(extents.unknowns[name] for name in extent.names):
+                Rewriter.replace_op(op, [], [Emitter.before(op, extents).index(extent)])

@@ -1,0 +1,58 @@
+"""Runs passes over a program, crossing between xDSL and upstream only where a pass needs it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from xdsl.context import Context
+from xdsl.passes import ModulePass
+
+from ..bridge.source import Source
+from ..bridge.unit import Unit
+from .base import BridgedPass
+
+if TYPE_CHECKING:
+    from .bufferize.report import Report
+
+
+class Compilation(Unit):
+    def __init__(
+        self,
+        source: Source,
+        allow_unregistered: bool = False,
+        progress: Callable[[str], None] | None = None,
+    ):
+        self.timings: list[tuple[str, float]] = []
+        self.progress = progress
+        self.after_pass: Callable[[ModulePass], None] | None = None
+        self.check_buffers = False
+        """Whether `abut-bufferize` has its result proved."""
+        self.report: Report | None = None
+        """What `abut-bufferize` decided."""
+        with self.timed("read"):
+            super().__init__(source, allow_unregistered)
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        if self.progress:
+            self.progress(stage)
+        start = time.perf_counter()
+        yield
+        self.timings.append((stage, time.perf_counter() - start))
+
+    def run(self, passes: Iterable[ModulePass]) -> None:
+        with self.active():
+            for each in passes:
+                with self.timed(each.name):
+                    self.apply(each)
+                if self.after_pass:
+                    self.after_pass(each)
+
+    def apply(self, each: ModulePass) -> None:
+        if isinstance(each, BridgedPass):
+            each.run(self)
+        else:
+            each.apply(Context(allow_unregistered=True), self.xdsl())

@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..dialect.values import is_tensor, name_of
+from .base import BridgedPass, functions
+
+if TYPE_CHECKING:
+    from .compilation import Compilation
+
+_MATCH = '%found = transform.structured.match ops{{["{}"]}} in %root : (!any) -> !any\n'
+_EACH = "transform.foreach %found : !any {{ ^body(%op: !any):\n {} }}"
+_TRANSFORMS = {
+    "linalg.softmax": "transform.structured.decompose_interface %op : (!any) -> !any",
+    "linalg.pack": """%typed = transform.cast %op : !any to !transform.op<"linalg.pack">
+        transform.structured.lower_pack %typed {lowerPadLikeWithInsertSlice = false}
+          : (!transform.op<"linalg.pack">) -> (!transform.op<"tensor.pad">,
+             !transform.op<"tensor.expand_shape">, !transform.op<"linalg.transpose">)""",
+    "linalg.unpack": """%typed = transform.cast %op : !any to !transform.op<"linalg.unpack">
+        transform.structured.lower_unpack %typed {lowerUnpadLikeWithExtractSlice = false}
+          : (!transform.op<"linalg.unpack">) -> (!transform.op<"tensor.empty">,
+             !transform.op<"linalg.transpose">, !transform.op<"tensor.collapse_shape">,
+             !transform.op<"tensor.extract_slice">, !transform.op<"linalg.copy">)""",
+}
+
+
+@dataclass(frozen=True)
+class DecomposePass(BridgedPass):
+    """Rewrites the upstream ops that later stages do not take into ones that they do.
+
+    These are `linalg.softmax`, `linalg.pack` and `linalg.unpack`, arithmetic on whole tensors,
+    affine ops, and branches between blocks.
+    """
+
+    name = "abut-decompose"
+
+    def run(self, unit: Compilation) -> None:
+        from ..bridge.mlir import run_passes, run_transform
+
+        module = unit.xdsl()
+        names, passes = unit.op_names(), []
+        if any(len(function.body.blocks) > 1 for function in functions(module)):
+            passes.append("lift-cf-to-scf")
+        if any(name.startswith("affine.") for name in names) or names & _TRANSFORMS.keys():
+            passes.append("lower-affine")
+        if any(
+            name_of(op).startswith(("arith.", "math.")) and any(map(is_tensor, op.operands))
+            for op in module.walk()
+        ):
+            passes.append("convert-elementwise-to-linalg")
+        for name in sorted(names & _TRANSFORMS.keys()):
+            script = _MATCH.format(name) + _EACH.format(_TRANSFORMS[name])
+            run_transform(unit.mlir(), script.replace("!any", "!transform.any_op"))
+        if passes:
+            run_passes(unit.mlir(), ",".join(passes))
