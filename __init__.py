@@ -1,1 +1,105 @@
-"""abut: concat and split for free."""
+"""abut: an MLIR tensor dialect and CPU compiler that makes concat and split free.
+
+The names here are the public API. Each is imported on first use, so `import abut` is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .dialect import Abut
+    from .dialect.builders import (
+        Function,
+        concat,
+        concat_,
+        empty,
+        empty_like,
+        full,
+        full_like,
+        ones,
+        ones_like,
+        random_normal,
+        random_normal_like,
+        random_uniform,
+        random_uniform_like,
+        split,
+        zeros,
+        zeros_like,
+    )
+    from .dialect.diagnostics import Diagnostic, Error
+    from .dialect.gradients import vjp
+    from .dialect.ops import ConcatOp, SplitOp
+    from .passes.bufferize import BufferizePass
+    from .passes.explain.explanation import Explanation
+    from .passes.layout import PropagateLayoutPass
+    from .passes.raising import RaisePass
+    from .passes.refine_shapes import RefineShapesPass
+    from .passes.stage import Lowered, lower
+    from .passes.vjp import VjpPass
+    from .runtime.program import Program, compile
+
+__all__ = [
+    "Abut",
+    "BufferizePass",
+    "ConcatOp",
+    "Diagnostic",
+    "Error",
+    "Explanation",
+    "Function",
+    "Lowered",
+    "Program",
+    "PropagateLayoutPass",
+    "RaisePass",
+    "RefineShapesPass",
+    "SplitOp",
+    "VjpPass",
+    "compile",
+    "concat",
+    "concat_",
+    "empty",
+    "empty_like",
+    "full",
+    "full_like",
+    "lower",
+    "ones",
+    "ones_like",
+    "random_normal",
+    "random_normal_like",
+    "random_uniform",
+    "random_uniform_like",
+    "split",
+    "vjp",
+    "zeros",
+    "zeros_like",
+]
+
+_BUILDERS = ".dialect.builders"
+_MODULES = {
+    "Abut": ".dialect",
+    "BufferizePass": ".passes.bufferize",
+    "ConcatOp": ".dialect.ops",
+    "Diagnostic": ".dialect.diagnostics",
+    "Error": ".dialect.diagnostics",
+    "Explanation": ".passes.explain.explanation",
+    "Lowered": ".passes.stage",
+    "Program": ".runtime.program",
+    "PropagateLayoutPass": ".passes.layout",
+    "RaisePass": ".passes.raising",
+    "RefineShapesPass": ".passes.refine_shapes",
+    "SplitOp": ".dialect.ops",
+    "VjpPass": ".passes.vjp",
+    "compile": ".runtime.program",
+    "lower": ".passes.stage",
+    "vjp": ".dialect.gradients",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'abut' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(_MODULES.get(name, _BUILDERS), __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

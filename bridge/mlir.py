@@ -132,3 +132,10 @@ def create(name: str, operands: Any = (), results: Any = (), **attributes: Any) 
     parsed = {k: ir.Attribute.parse(v) if isinstance(v, str) else v for k, v in attributes.items()}
     types = [ir.Type.parse(type) if isinstance(type, str) else type for type in results]
     return ir.Operation.create(name, types, list(operands), parsed).operation
+
+
+def clone_module(module: ir.Module) -> ir.Module:
+    clone = ir.Module.create(module.operation.location)
+    for op in ops_in(module.body):
+        op.clone(ir.InsertionPoint(clone.body))
+    return clone

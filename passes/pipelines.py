@@ -29,6 +29,6 @@ def to_linalg() -> list[ModulePass]:
     return [*on_tensors(), LowerToLinalgPass(), LowerChecksPass()]
 
 
-def to_buffers(place: bool = True) -> list[ModulePass]:
+def to_buffers(place: bool = True, canonicalize: bool = True) -> list[ModulePass]:
     """With checks that still show their values, as code generation wants them."""
-    return [*on_tensors(), BufferizePass(place, standalone=False)]
+    return [*on_tensors(canonicalize), BufferizePass(place, standalone=False)]

@@ -1,0 +1,35 @@
+"""Code generation: from memrefs to fused, vectorized and threaded kernels in the LLVM dialect."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from xdsl.dialects.builtin import StringAttr
+
+from ..base import BridgedPass, functions
+
+if TYPE_CHECKING:
+    from ..compilation import Compilation
+
+
+@dataclass(frozen=True)
+class CodegenPass(BridgedPass):
+    """Compiles each public function on memrefs to the LLVM dialect, tuned for this machine.
+
+    `@f` becomes `@abut_entry_f`, which takes one frame (docs/architecture.md). With `fuse=false`
+    each op gets its own kernel, and with `tune=false` plain loops.
+    """
+
+    name = "abut-codegen"
+    tune: bool = True
+    fuse: bool = True
+
+    def run(self, unit: Compilation) -> None:
+        from .lowering import lower_module, thread_pool
+        from .options import Options
+
+        public = [f for f in functions(unit.xdsl()) if f.sym_visibility != StringAttr("private")]
+        symbols = {f.sym_name.data: f"abut_entry_{f.sym_name.data}" for f in public}
+        options = Options(self.tune, self.fuse, unit.check_buffers)
+        lower_module(unit.mlir(), symbols, options, thread_pool())

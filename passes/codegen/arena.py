@@ -1,0 +1,59 @@
+"""Packs the temporaries into one workspace, where buffers that never live together share bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...dialect.diagnostics import Error
+from .host import CACHE_LINE
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A buffer that is live from step `first` to step `last`, both included."""
+
+    first: int
+    last: int
+    bytes: int
+
+
+def aligned(size: int) -> int:
+    return -(-size // CACHE_LINE) * CACHE_LINE
+
+
+def plan_offsets(intervals: Sequence[Interval]) -> list[int]:
+    """The largest buffers choose first, each the lowest gap that holds it."""
+    first, last = (np.array([getattr(i, end) for i in intervals]) for end in ("first", "last"))
+    sizes = np.array([aligned(each.bytes) for each in intervals], np.int64)
+    offsets = np.full(len(intervals), -1, np.int64)
+    for i in np.argsort(-sizes, kind="stable"):
+        rivals = np.flatnonzero((offsets >= 0) & (first <= last[i]) & (last >= first[i]))
+        rivals = rivals[np.argsort(offsets[rivals])]
+        gaps = np.concatenate([[0], np.maximum.accumulate(offsets[rivals] + sizes[rivals])])
+        fits = np.append(offsets[rivals] - gaps[:-1] >= sizes[i], True)
+        offsets[i] = gaps[np.argmax(fits)]
+    return offsets.tolist()
+
+
+def peak_bytes(intervals: Sequence[Interval]) -> int:
+    """The most bytes that are live at once, which no plan can beat."""
+    events = [(each.first, 0, each.bytes) for each in intervals]
+    events += [(each.last, 1, -each.bytes) for each in intervals]
+    return int(np.cumsum([0] + [change for *_, change in sorted(events)]).max())
+
+
+def check_offsets(intervals: Sequence[Interval], offsets: Sequence[int]) -> None:
+    """Replays the steps, and refuses a plan in which a buffer starts on bytes that are in use."""
+    live: list[tuple[Interval, int]] = []
+    for interval, offset in sorted(zip(intervals, offsets, strict=True), key=lambda p: p[0].first):
+        live = [(other, at) for other, at in live if other.last >= interval.first]
+        for other, at in live:
+            if max(at, offset) < min(at + other.bytes, offset + interval.bytes):
+                raise Error(
+                    f"storage is reused too early: byte {max(at, offset)} of the workspace is taken"
+                    f" at step {interval.first}, but is live until step {other.last}"
+                )
+        live.append((interval, offset))

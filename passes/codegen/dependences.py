@@ -1,0 +1,76 @@
+"""Which loop nests must keep their order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from .expressions import Buffer, Role
+from .footprints import Footprint, may_alias
+from .nests import Nest
+
+WINDOW = 24
+"""How far a nest looks for a partner, which keeps the time linear."""
+
+
+def _touch(first: set[Buffer], second: set[Buffer]) -> bool:
+    if not first.isdisjoint(second):
+        return True
+    unknown = any(buffer.role is Role.UNKNOWN for buffer in first | second)
+    return unknown and any(may_alias(a, b) for a in first for b in second)
+
+
+def overlapping(first: Iterable[Footprint], second: Iterable[Footprint]) -> Iterator[tuple[Footprint, Footprint]]:
+    second = list(second)
+    return ((a, b) for a in first for b in second if a.may_overlap(b))
+
+
+def conflicts(earlier: Nest, later: Nest) -> Iterator[tuple[Footprint, Footprint]]:
+    """Pairs of accesses, at least one a store, that may touch the same element."""
+    if _touch(earlier.written_buffers, later.read_buffers):
+        yield from overlapping(earlier.writes, later.reads)
+    if _touch(earlier.read_buffers, later.written_buffers):
+        yield from overlapping(earlier.reads, later.writes)
+    if _touch(earlier.written_buffers, later.written_buffers):
+        yield from overlapping(earlier.writes, later.writes)
+
+
+def depends(earlier: Nest, later: Nest) -> bool:
+    return next(conflicts(earlier, later), None) is not None
+
+
+def part_around(earlier: Nest, between: list[Nest], later: Nest) -> tuple[list[Nest], list[Nest]] | None:
+    """Sorts `between` into what can go before and after the two, so that they become neighbours."""
+    before: list[Nest] = []
+    after: list[Nest] = []
+    for nest in reversed(between):
+        is_needed = any(depends(nest, each) for each in (later, *before))
+        if is_needed and depends(earlier, nest):
+            return None
+        (before if is_needed else after).append(nest)
+    return before[::-1], after[::-1]
+
+
+def is_private(buffer: Buffer) -> bool:
+    """Whether only loop nests ever see its contents."""
+    return buffer.role is Role.TEMPORARY and not buffer.escapes
+
+
+def drop_dead_stores(nests: list[Nest], read_elsewhere: set[Buffer]) -> list[Nest]:
+    """Removes the stores to temporaries that no later nest may read."""
+    later_reads: dict[Buffer, list[Footprint]] = {}
+    kept = []
+    for nest in reversed(nests):
+        live = [
+            write.access
+            for write in nest.writes
+            if not is_private(write.buffer)
+            or write.buffer in read_elsewhere
+            or any(write.may_overlap(read) for read in reversed(later_reads.get(write.buffer, ())))
+        ]
+        if len(live) < len(nest.stores):
+            nest = Nest(nest.sizes, {access: nest.stores[access] for access in live}, nest.checks)
+        if nest.stores or nest.checks:
+            kept.append(nest)
+            for read in nest.reads:
+                later_reads.setdefault(read.buffer, []).append(read)
+    return kept[::-1]

@@ -1,0 +1,138 @@
+"""From bufferized functions to the LLVM dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib.resources import files
+from string import Template
+
+import numpy as np
+
+from ...bridge.mlir import create, find_ops, ir, ops_in, ops_named, position_of, run_passes
+from ...dialect.diagnostics import Error
+from .code import POINTER, Library
+from .driver import Driver
+from .expressions import Buffer
+from .frame import Field, Signature
+from .guards import expand_checks
+from .host import CACHE_LINE, is_x86
+from .options import Options
+from .precision import EXPM1_DECLARATION, keep_precision
+
+_STRUCTURED = "func.func(scf-forall-to-for,lower-affine,memref-expand,convert-bufferization-to-memref)"
+_LOOPS = (
+    "func.func(convert-linalg-to-loops,convert-vector-to-scf,expand-strided-metadata,lower-affine,"
+    "convert-complex-to-standard)"
+)
+_BF16 = (
+    "math-extend-to-supported-types{target-type=f32},"
+    "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32},arith-expand{include-bf16}"
+)
+_TO_LLVM = (
+    "convert-vector-to-llvm,convert-math-to-llvm{approximate-log1p=false},convert-math-to-libm,"
+    "convert-arith-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
+)
+PARALLEL_DECLARATION = f"llvm.func @abut_parallel({POINTER}, {POINTER}, i64, i64)"
+
+
+def template(name: str, **values: object) -> str:
+    return Template(files(__package__).joinpath(name).read_text()).substitute(values)
+
+
+def thread_pool() -> str:
+    pause = 'llvm.call_intrinsic "llvm.x86.sse2.pause"() : () -> ()' if is_x86() else ""
+    return template("pool.mlir", pause=pause)
+
+
+def lower_module(
+    module: ir.Module, symbols: Mapping[str, str], options: Options, pool: str
+) -> dict[str, Signature]:
+    """Compiles the functions named in `symbols` under their new names, and drops the others."""
+    functions = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
+    for name in symbols:
+        _refuse_calls(functions[name])
+    for name, function in functions.items():
+        if name in symbols:
+            function.attributes["sym_name"] = ir.StringAttr.get(symbols[name])
+        else:
+            function.erase()
+    run_passes(module, _STRUCTURED)
+    keep_precision(module)
+    globals = {op.attributes["sym_name"].value: op for op in ops_named(module, "memref.global")}
+    library, constants = Library(), _Constants(module)
+    drivers = {name: Driver(functions[name], globals, options) for name in symbols}
+    for driver in drivers.values():
+        driver.build(library, constants.symbol)
+    append(module, "\n".join([template("support.mlir", heap=int(Field.HEAP)), pool, EXPM1_DECLARATION, str(library)]))
+    _copies_to_linalg(module)
+    run_passes(module, "func.func(canonicalize),symbol-dce")
+    if any(op.parent.name != "func.func" for op in ops_named(module, "memref.alloc")):
+        # Blocks that are allocated once are freed together at the end, which is far quicker to plan.
+        run_passes(module, "func.func(buffer-deallocation-pipeline)")
+        _copies_to_linalg(module)
+    for name, driver in drivers.items():
+        driver.function = next(op for op in ops_named(module, "func.func") if op.attributes["sym_name"].value == symbols[name])
+        driver.use_heap()
+    finish(module)
+    return {name: driver.signature for name, driver in drivers.items()}
+
+
+def finish(module: ir.Module) -> None:
+    """Lowers structured code on vectors and pointers."""
+    run_passes(module, _LOOPS)
+    if "bf16" in module.operation.get_asm(large_elements_limit=0, large_resource_limit=0, assume_verified=True):
+        run_passes(module, _BF16)
+    run_passes(module, ("convert-math-to-funcs," if ops_named(module, "math.ipowi") else "") + "convert-scf-to-cf")
+    expand_checks(module)
+    run_passes(module, _TO_LLVM)
+    for op in find_ops(module, lambda name: not name.startswith(("llvm.", "builtin.module"))):
+        culprit = next((use.owner for result in op.results for use in result.uses), op)
+        op = culprit if op.name.startswith("builtin.") else op
+        raise Error(f"'{op.name}' cannot be compiled to native code", position_of(op.location))
+
+
+def append(module: ir.Module, text: str) -> None:
+    parsed = ir.Module.parse(text)  # Its ops do not keep it alive.
+    for op in ops_in(parsed.body):
+        module.body.append(op)
+
+
+def _refuse_calls(function: ir.Operation) -> None:
+    for op in ops_named(function, "func.call", "func.call_indirect", "llvm.call"):
+        message = "cannot compile a call that was not inlined: its callee is external or recursive"
+        raise Error(message, position_of(op.location))
+    if len(function.regions[0].blocks) != 1:
+        raise Error("cannot compile a function without structured control flow", position_of(function.location))
+
+
+def _copies_to_linalg(module: ir.Module) -> None:
+    """A strided `memref.copy` would call a runtime library that the bindings do not ship."""
+    for op in ops_named(module, "memref.copy"):
+        element = op.operands[0].type.element_type
+        with ir.InsertionPoint(op), op.location:
+            segments = {"operandSegmentSizes": ir.Attribute.parse("array<i32: 1, 1>")}
+            copy = ir.Operation.create("linalg.copy", [], list(op.operands), segments, regions=1)
+            with ir.InsertionPoint(body := copy.regions[0].blocks.append(element, element)):
+                create("linalg.yield", [body.arguments[0]])
+        op.erase()
+
+
+class _Constants:
+    """Globals for the buffers that were computed at compile time."""
+
+    def __init__(self, module: ir.Module):
+        self.module, self.symbols = module, dict[Buffer, str]()
+
+    def symbol(self, buffer: Buffer) -> str:
+        if buffer not in self.symbols:
+            assert buffer.contents is not None
+            # As bytes, which LLVM writes out far faster than numbers.
+            data = np.asarray(buffer.contents()).view(np.int8)
+            name = self.symbols[buffer] = f"abut_constant_{len(self.symbols)}"
+            array = f"!llvm.array<{data.size} x i8>"
+            append(self.module, f"llvm.mlir.global private constant @{name}() {{alignment = {CACHE_LINE}}} : {array}")
+            type = ir.Type.parse(f"tensor<{data.size}xi8>")
+            self.module.body.operations[-1].attributes["value"] = (
+                ir.DenseResourceElementsAttr.get_from_buffer(data, name, type)
+            )
+        return self.symbols[buffer]

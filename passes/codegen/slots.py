@@ -1,0 +1,42 @@
+"""Finds the arguments that a caller can put straight into their place in a result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...bridge.mlir import ir
+from ...dialect.polynomial import ZERO
+from .dependences import overlapping
+from .expressions import Buffer
+from .frame import Slot
+from .segments import Segments
+from .views import View
+
+
+def find_slots(
+    segments: Segments, block: ir.Block, arguments: Sequence[View], results: dict[Buffer, int]
+) -> dict[int, tuple[ir.Operation, Slot]]:
+    """For each such argument, the copy that this makes needless and where it goes.
+
+    Nothing else may write there, since arguments are never written.
+    """
+    numbers = {view.buffer: i for i, view in enumerate(arguments)}
+    nests = {op: nest for segment in segments.found for op, nest in segment.nests.items()}
+    found: dict[int, tuple[ir.Operation, Slot]] = {}
+    for op, nest in nests.items():
+        if op.name != "memref.copy" or op.block != block:
+            continue
+        source, target = (segments.views[operand] for operand in op.operands)
+        i = numbers.get(source.buffer)
+        if i is None or i in found or target.buffer not in results or target.buffer.escapes:
+            continue
+        wide = [d for d, size in enumerate(source.sizes) if size != 1]
+        own = [(n, s) for n, s in zip(arguments[i].sizes, arguments[i].strides, strict=True) if n != 1]
+        if source.offset != 0 or own != [(source.sizes[d], source.strides[d]) for d in wide]:
+            continue
+        others = (w for other in nests.values() if other is not nest for w in other.writes)
+        if not any(overlapping(others, nest.writes)):
+            steps = iter(target.strides[d] for d in wide)
+            strides = tuple(ZERO if size == 1 else next(steps) for size in arguments[i].sizes)
+            found[i] = op, Slot(results[target.buffer], target.offset, strides)
+    return found

@@ -1,0 +1,124 @@
+"""The caller's arrays: accepting them, describing their layout, and allocating results."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ..dialect.diagnostics import Error
+from ..passes.codegen.frame import Layout, Parameter
+from ..passes.codegen.host import CACHE_LINE
+
+Array = NDArray[Any]
+
+_WORTH_ALIGNING = 16 * 1024
+_read_word = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__
+
+
+def address(array: Array) -> int:
+    """Reads the first field of numpy's C struct. `array.ctypes.data` takes ten times as long."""
+    return _read_word(id(array) + _DATA_FIELD).value
+
+
+def empty(shape: Sequence[int], dtype: np.dtype[Any], what: str) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        if size < _WORTH_ALIGNING:
+            return np.empty(shape, dtype)
+        block = np.empty(size + CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, block, -address(block) % CACHE_LINE)
+    except (MemoryError, ValueError):
+        raise Error(f"cannot allocate {size} bytes for {what}") from None
+
+
+def describe(shape: Sequence[int | None]) -> str:
+    return "(" + ", ".join("?" if n is None else str(n) for n in shape) + "," * (len(shape) == 1) + ")"
+
+
+def accept(value: Any, parameter: Parameter, what: str) -> Array:
+    """`value` as a numpy array that shares its memory, if it has the right dtype and shape."""
+    array, wanted = _as_numpy(value, parameter, what), parameter.dtype
+    if not array.dtype.isnative:
+        message = f"{what} has dtype {array.dtype.str}, whose byte order is not this machine's"
+        raise Error(message, parameter.position)
+    same_bits = array.dtype.kind == "u" and array.itemsize == wanted.itemsize
+    if array.dtype != wanted and not (parameter.is_signless and same_bits):
+        raise Error(f"{what} has dtype {array.dtype}, but must be {wanted}", parameter.position)
+    check_shape(array.shape, parameter.shape, what, parameter)
+    return array
+
+
+def check_shape(shape: Sequence[int], wanted: Sequence[int | None], what: str, parameter: Parameter) -> None:
+    if len(shape) != len(wanted) or any(b not in (a, None) or a < 0 for a, b in zip(shape, wanted, strict=True)):
+        message = f"{what} has shape {describe(shape)}, but must have shape {describe(wanted)}"
+        raise Error(message, parameter.position)
+
+
+def _as_numpy(value: Any, parameter: Parameter, what: str) -> Array:
+    try:
+        if isinstance(value, np.ndarray | np.generic):
+            return np.asarray(value)
+        if isinstance(value, int | float | complex) and not parameter.shape:
+            return _from_number(value, parameter.dtype)
+        if str(getattr(value, "dtype", "")).endswith("bfloat16"):
+            # numpy's DLPack import does not know this type.
+            if hasattr(value, "detach"):
+                torch = sys.modules["torch"]
+                return value.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+            return np.asarray(value)
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
+        return np.asarray(memoryview(value))
+    except (TypeError, ValueError, BufferError, RuntimeError, OverflowError) as error:
+        message = f"{what} is a {type(value).__name__} that cannot be read as a CPU array: {error}"
+        raise Error(message, parameter.position) from None
+
+
+def _from_number(number: complex, dtype: np.dtype[Any]) -> Array:
+    """A Python number has no width, so it takes the parameter's, if it is of that kind."""
+    kinds = "b" if isinstance(number, bool) else "iufVc" if isinstance(number, int) else "fVc"
+    return np.array(number, dtype) if dtype.kind in kinds else np.array(number)
+
+
+def layout_of(array: Array) -> Layout | None:
+    """None if only a copy can be used."""
+    if not array.flags.aligned:
+        return None
+    if array.flags.c_contiguous:
+        return Layout()
+    strides = [stride // array.itemsize for stride in array.strides]
+    step = strides[-1] if array.shape[-1] > 1 else 1
+    if step < 1 or min(strides) < 0 or any(stride % array.itemsize for stride in array.strides):
+        return None
+    padded, expected = [], step * array.shape[-1]
+    for d in reversed(range(array.ndim - 1)):
+        if array.shape[d] > 1 and strides[d] != expected:
+            if strides[d] < expected:
+                return None
+            padded.append(d)
+            expected = strides[d]
+        expected *= array.shape[d]
+    return Layout(tuple(padded), step)
+
+
+def contiguous(array: Array) -> Array:
+    if array.flags.c_contiguous and array.flags.aligned:
+        return array
+    copy = empty(array.shape, array.dtype, "a contiguous copy of an array")
+    copy[...] = array
+    return copy
+
+
+def overlap(first: Array, second: Array) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=100_000))  # pyright: ignore[reportArgumentType]
+    except np.exceptions.TooHardError:
+        return True

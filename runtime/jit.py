@@ -1,0 +1,61 @@
+"""Machine code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from functools import cache
+from typing import Any
+
+from ..bridge.mlir import ExecutionEngine, ir, new_context
+from ..dialect.diagnostics import Error
+from ..passes.codegen.lowering import PARALLEL_DECLARATION, finish, thread_pool
+from ..passes.codegen.options import Variant
+from .entry import SYMBOL, Entry
+
+OPTIMIZATION_LEVEL = 2
+_TAKES_FRAME = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_pool_lock = threading.Lock()
+
+
+_LOCATE_POOL = """
+llvm.func @locate(%place: !llvm.ptr) {
+  %address = llvm.mlir.addressof @abut_parallel : !llvm.ptr
+  llvm.store %address, %place : !llvm.ptr, !llvm.ptr
+  llvm.return
+}"""
+
+
+def packed(words: ctypes.Array[ctypes.c_int64]) -> Any:
+    """The JIT's entry points take an array of pointers to their arguments."""
+    return ctypes.pointer(ctypes.pointer(ctypes.cast(words, ctypes.c_void_p)))
+
+
+@cache
+def _shared_pool() -> int:
+    """One pool serves all programs. It is never freed, since its workers never end."""
+    with new_context(), ir.Location.unknown():
+        module = ir.Module.parse(thread_pool() + _LOCATE_POOL)
+        finish(module)
+        engine = ExecutionEngine(module, OPTIMIZATION_LEVEL, enable_object_dump=False)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    place = (ctypes.c_int64 * 1)()
+    _TAKES_FRAME(engine.raw_lookup("locate"))(packed(place))
+    return place[0]
+
+
+class Executable:
+    """One variant of a program. Calling through ctypes releases the GIL."""
+
+    def __init__(self, entry: Entry, variant: Variant | None = None):
+        with _pool_lock:
+            parallel = _shared_pool()
+        with entry.lock, entry.unit.active():
+            module, self.signature = entry.lower(PARALLEL_DECLARATION, variant)
+            with entry.unit.timed("llvm"):
+                self._engine = ExecutionEngine(module, OPTIMIZATION_LEVEL, enable_object_dump=False)
+                self._engine.raw_register_runtime("abut_parallel", ctypes.c_void_p(parallel))
+                addresses = [self._engine.raw_lookup(name) for name in (SYMBOL, "abut_release")]
+            if not all(addresses):
+                raise Error("the program needs a function that this machine's libraries lack")
+        self.run, self.release = map(_TAKES_FRAME, addresses)

@@ -1,0 +1,157 @@
+"""The compiled callable."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..dialect.diagnostics import Error
+from ..passes.codegen.frame import Layout
+from ..passes.codegen.options import UnsupportedVariantError, Variant
+from . import aliasing, arrays
+from .arrays import Array
+from .calls import Caller
+from .entry import Entry
+from .jit import Executable
+
+if TYPE_CHECKING:
+    from ..passes.explain.explanation import Explanation
+
+_MAX_VARIANTS = 32
+
+
+def compile(
+    source: Any, *, entry: str | None = None, backend: str = "native", threads: int | None = None
+) -> Program:
+    """Compiles MLIR text, a `.mlir`, `.mlirbc` or `.onnx` path, or a module, to native code.
+
+    `entry` defaults to `main` or the only public function, and `threads` to the usable CPUs.
+    """
+    return Program(Entry(source, entry, backend, threads))
+
+
+class Program:
+    """A compiled function. It never writes to its arguments, and any thread may call it."""
+
+    def __init__(self, entry: Entry):
+        self._entry = entry
+        self._plain = self._compile(None)
+        self._variants: dict[Variant, Caller | None] = {}
+        self._signature = signature = self._plain.signature
+        self._inputs = [each for each in signature.arguments if not each.is_key]
+        self._takes_key = len(self._inputs) < len(signature.arguments)
+
+    def _compile(self, variant: Variant | None) -> Caller:
+        entry = self._entry
+        return Caller(Executable(entry, variant), entry.options.threads, entry.unit.sources)
+
+    def __call__(self, *arguments: Any, out: Any = None, key: int | None = None) -> Any:
+        """Returns one array, or a tuple of them. `out` is an array or a sequence to write them to.
+
+        `key` varies the draws of an ONNX model's random nodes.
+        """
+        given = self._accept(arguments, key)
+        if out is None:
+            results = self._plain([arrays.contiguous(array) for array in given])
+        else:
+            results = self._call_into(given, list(out) if isinstance(out, list | tuple) else [out])
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def allocate(self, shapes: Sequence[Sequence[int] | None] | None = None) -> tuple[list[Array], list[Array]]:
+        """Zeroed arguments and results, in which an argument of a concat is a view of its slot.
+
+        `shapes` has one entry for each argument; a static one may be None. Fill the arguments,
+        then call `program(*arguments, out=results)`.
+        """
+        self._check_count(len(shapes := shapes or [None] * len(self._inputs)), "shapes")
+        self._refuse_late_results()
+        blanks = []
+        for i, (shape, parameter) in enumerate(zip(shapes, self._inputs, strict=True)):
+            if shape is None and parameter.extents:
+                raise Error(f"argument {i} is dynamic, so allocate() needs its shape in `shapes`")
+            sizes: Any = parameter.shape if shape is None else tuple(shape)
+            arrays.check_shape(sizes, parameter.shape, f"argument {i}", parameter)
+            blanks.append(np.broadcast_to(np.zeros((), parameter.dtype), sizes))
+        given = self._accept(blanks, None)
+        pairs = zip(self._plain.result_shapes(given), self._signature.results, strict=True)
+        results = [_zeros(shape, each.dtype) for shape, each in pairs]
+        views = [aliasing.slot_view(self._signature, i, given, results) for i in range(len(blanks))]
+        pairs = zip(views, blanks, strict=True)
+        return [_zeros(b.shape, b.dtype) if view is None else view for view, b in pairs], results
+
+    def explain(self) -> Explanation:
+        """What aliases, what is copied and why, and how much memory the program needs."""
+        from ..passes.explain.explanation import explain
+
+        with self._entry.lock, self._entry.unit.active():
+            return explain(self._entry.unit, self._signature)
+
+    def _check_count(self, count: int, what: str) -> None:
+        if count != (wanted := len(self._inputs)):
+            culprit = f"argument {min(count, wanted)} is {'missing' if count < wanted else 'extra'}"
+            raise Error(f"@{self._entry.name} takes {wanted} {what}, but got {count}: {culprit}")
+
+    def _refuse_late_results(self) -> None:
+        for i, parameter in enumerate(self._signature.results):
+            if parameter.is_late:
+                message = f"the shape of result {i} depends on data, so the program must allocate it"
+                raise Error(message, parameter.position)
+
+    def _accept(self, arguments: Sequence[Any], key: int | None) -> list[Array]:
+        self._check_count(len(arguments), "arguments")
+        given = [
+            value
+            if type(value) is np.ndarray and value.dtype is each.dtype and value.shape == each.shape
+            else arrays.accept(value, each, f"argument {i}")
+            for i, (value, each) in enumerate(zip(arguments, self._inputs, strict=True))
+        ]
+        if key is not None and not isinstance(key, int | np.integer):
+            raise Error(f"key is {key!r}, but must be an integer")
+        if self._takes_key:
+            given.append(np.array(int(key or 0) % 2**64, np.uint64))
+        return [array.copy() for array in given] if self._entry.may_write_arguments else given
+
+    def _call_into(self, given: list[Array], out: list[Any]) -> list[Any]:
+        signature = self._signature
+        self._refuse_late_results()
+        if len(out) != len(signature.results):
+            raise Error(f"`out` has {len(out)} arrays, but there are {len(signature.results)} results")
+        targets = []
+        for j, shape in enumerate(self._plain.result_shapes(given)):
+            targets.append(target := arrays.accept(out[j], signature.results[j], f"out[{j}]"))
+            arrays.check_shape(target.shape, shape, f"out[{j}]", signature.results[j])
+            repeats = any(n > 1 and s == 0 for n, s in zip(shape, target.strides, strict=True))
+            if not target.flags.writeable or (repeats and target.size):
+                raise Error(f"out[{j}] is read-only, or repeats its elements")
+        placed = aliasing.arguments_in_slots(signature, given, targets)
+        given = [a if i in placed else arrays.contiguous(a) for i, a in enumerate(given)]
+        if caller := self._caller_for(given, targets, placed):
+            caller(given, targets)
+            return out
+        results = self._plain([arrays.contiguous(array) for array in given])
+        for target, result in zip(targets, results, strict=True):
+            target[...] = result.view(target.dtype)
+        return out
+
+    def _caller_for(self, given: list[Array], out: list[Array], placed: frozenset[int]) -> Caller | None:
+        """Code for these very layouts, compiled on first use; None if they need copies."""
+        layouts = [layout for array in (*given, *out) if (layout := arrays.layout_of(array))]
+        if len(layouts) < len(given) + len(out):
+            return None
+        if not placed and all(layout == Layout() for layout in layouts):
+            return self._plain
+        variant = Variant(tuple(layouts[: len(given)]), tuple(layouts[len(given) :]), placed)
+        if variant not in self._variants and len(self._variants) < _MAX_VARIANTS:
+            try:
+                self._variants[variant] = self._compile(variant)
+            except UnsupportedVariantError:
+                self._variants[variant] = None
+        return self._variants.get(variant)
+
+
+def _zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    array = arrays.empty(shape, dtype, "an array")
+    array[...] = 0
+    return array
