@@ -167,7 +167,9 @@ class Converter:
                 name = location.filename
                 file = self.file if name == UNNAMED_FILE else builtin.StringAttr(name)
                 line, column = map(builtin.IntAttr, (location.start_line, location.start_col))
-                converted = _unverified(builtin.FileLineColLoc, filename=file, line=line, column=column)
+                converted = _unverified(
+                    builtin.FileLineColLoc, filename=file, line=line, column=column
+                )
                 if name == UNNAMED_FILE:
                     return converted
             case ir.NameLoc():
@@ -178,7 +180,9 @@ class Converter:
                 converted = builtin.CallSiteLoc(*pair)
             case ir.FusedLoc():
                 parts = builtin.ArrayAttr([self.inward_location(p) for p in location.locations])
-                metadata = self.inward(location.metadata) if location.metadata else builtin.NoneAttr()
+                metadata = (
+                    self.inward(location.metadata) if location.metadata else builtin.NoneAttr()
+                )
                 converted = builtin.FusedLoc(parts, metadata)
             case _:
                 return builtin.UNKNOWN_LOC

@@ -102,7 +102,9 @@ class _Inward:
     def value(self, source: ir.Value) -> SSAValue:
         if (known := self.values.get(source)) is None:
             # A use that is written before its definition, in a later block or a graph region.
-            known = self.values[source] = Block(arg_types=[self.converter.inward(source.type)]).args[0]
+            known = self.values[source] = Block(
+                arg_types=[self.converter.inward(source.type)]
+            ).args[0]
         return known
 
     def define(self, source: ir.Value, value: SSAValue) -> None:
@@ -176,7 +178,9 @@ class _Outward:
 
     def operation(self, op: Operation, place: ir.InsertionPoint) -> ir.Operation:
         name = registered_name(op) if isinstance(op, AbutOp) else name_of(op)
-        operands = [self.values.get(operand) or self.placeholder(operand) for operand in op.operands]
+        operands = [
+            self.values.get(operand) or self.placeholder(operand) for operand in op.operands
+        ]
         results = [self.converter.type(type) for type in op.result_types]
         attributes, location = self.attributes(op), self.converter.location(op.location)
         successors = [self.blocks[block] for block in op.successors]

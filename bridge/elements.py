@@ -70,4 +70,6 @@ def _from_text(literal: str, dtype: np.dtype[Any]) -> NDArray[Any]:
 def dense_attribute(array: NDArray[Any], type: ir.Type) -> ir.Attribute:
     if array.size == 0:
         return ir.Attribute.parse(f"dense<> : {type}")
-    return ir.DenseElementsAttr.get(np.ascontiguousarray(array).reshape(-1).view(np.uint8), type=type)
+    return ir.DenseElementsAttr.get(
+        np.ascontiguousarray(array).reshape(-1).view(np.uint8), type=type
+    )

@@ -139,3 +139,8 @@ def clone_module(module: ir.Module) -> ir.Module:
     for op in ops_in(module.body):
         op.clone(ir.InsertionPoint(clone.body))
     return clone
+
+
+def expand_pipeline(name: str) -> str:
+    """The passes of a named pipeline."""
+    return str(PassManager.parse(f"builtin.module({name})"))

@@ -71,7 +71,9 @@ class _Respelling:
             if kind in ("open", "close"):
                 depth = depth + 1 if kind == "open" else max(depth - 1, 0)
                 if depth > MAX_NESTING:
-                    raise self._error(f"brackets nest deeper than the limit of {MAX_NESTING}", at - 1)
+                    raise self._error(
+                        f"brackets nest deeper than the limit of {MAX_NESTING}", at - 1
+                    )
             elif token[0].strip('"') == "tensor.concat" and kind:
                 self._guard_concat(token)
             elif kind == "generic":
@@ -135,7 +137,9 @@ class _Respelling:
         else:
             attributes += "}"
         # The same number of lines, so that later locations stay right.
-        self.edits.append((start, end, prefix + attributes + "\n" * self.text.count("\n", start, end)))
+        self.edits.append(
+            (start, end, prefix + attributes + "\n" * self.text.count("\n", start, end))
+        )
 
     def _error(self, message: str, offset: int) -> Error:
         line_start = self.text.rfind("\n", 0, offset) + 1

@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -46,9 +46,18 @@ class Source:
             _check_size(path.stat().st_size, str(path))
             if path.suffix.lower() == ".onnx":
                 return Source(str(path), path)
-            return Source.from_bytes(path.read_bytes(), str(path))
+            with path.open("rb") as stream:
+                return Source.from_stream(stream, str(path))
         except OSError as error:
             raise Error(f"cannot read the file: {error.strerror}", Position(str(path))) from None
+
+    @staticmethod
+    def from_stream(stream: BinaryIO, name: str) -> Source:
+        data = bytearray()
+        while chunk := stream.read(2**20):
+            data += chunk
+            _check_size(len(data), name)
+        return Source.from_bytes(bytes(data), name)
 
     @staticmethod
     def from_bytes(data: bytes, name: str) -> Source:

@@ -51,7 +51,7 @@ class Unit:
                 error = Error(first.message, Position(self.name), *first.notes)
             raise error.quoting(self.sources) from None
 
-    def _read(self, source: Source) -> ir.Module:
+    def _read(self, source: Source) -> ir.Module | ModuleOp:
         match source.content:
             case str():
                 return parse_text(source.content, source.name)

@@ -106,7 +106,7 @@ def split(
         if isinstance(parts, int) and parts > MAX_OPERANDS:
             raise RuleError(f"has {parts} results; the limit is {MAX_OPERANDS}")
         if uneven and isinstance(parts, int) and parts > 0:
-            parts = _uneven_sizes(tensor, parts, axis, call)
+            parts = uneven_sizes(tensor, parts, axis, call)
         return tuple(call.add(SplitOp(tensor, parts, axis)).results)
 
 
@@ -194,7 +194,9 @@ class _Call(Emitter):
         self._operands = list(values)
         for i, value in enumerate(self._operands):
             if not isinstance(value, SSAValue):
-                raise RuleError(f"operand {i} is a {type(value).__name__}, not a value of a function")
+                raise RuleError(
+                    f"operand {i} is a {type(value).__name__}, not a value of a function"
+                )
         return self._operands
 
     def add(self, op: Operation) -> Operation:
@@ -243,7 +245,8 @@ def _mixed(entries: Iterable[Any]) -> list[Mixed]:
     return [entry if isinstance(entry, SSAValue) else operator.index(entry) for entry in entries]
 
 
-def _uneven_sizes(tensor: SSAValue, count: int, axis: int, emit: Emitter) -> list[Mixed]:
+def uneven_sizes(tensor: SSAValue, count: int, axis: int, emit: Emitter) -> list[Mixed]:
+    """ONNX's rule since Split-18 (S6)."""
     rank = ranked(tensor.type, "operand 0", "S1", 0).get_num_dims()
     extent = emit.extents.extent(tensor, positive_axis(axis, rank, "S1"))
     if extent.constant is None:

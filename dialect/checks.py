@@ -41,7 +41,9 @@ def split_sizes(op: SplitOp, emit: Emitter) -> list[Poly]:
     extent, count = emit.extents.extent(op.source, op.dimension), len(op.parts)
     size = extent.exact_quotient(Poly.of(count))
     if size is None:
-        size = emit.extents.integer(emit.value(arith.DivUIOp(emit.index(extent), emit.index(count))))
+        size = emit.extents.integer(
+            emit.value(arith.DivUIOp(emit.index(extent), emit.index(count)))
+        )
     return [size] * count
 
 

@@ -127,7 +127,9 @@ class Emitter:
 
     def dynamic(self, extents: Sequence[Poly], shape: Sequence[int]) -> list[SSAValue]:
         """The extents that `shape` leaves open."""
-        return [self.index(e) for e, static in zip(extents, shape, strict=True) if static == DYNAMIC]
+        return [
+            self.index(e) for e, static in zip(extents, shape, strict=True) if static == DYNAMIC
+        ]
 
     def compare(self, left: Poly, predicate: str, right: Poly) -> SSAValue:
         return self.value(arith.CmpiOp(self.index(left), self.index(right), predicate))

@@ -21,6 +21,11 @@ Mixed = int | SSAValue
 
 RESHAPES = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
 
+# Attributes of a function's arguments and results.
+DECLARED_DTYPE = "abut.dtype"
+DECLARED_NAME = "abut.name"
+KEY_ARGUMENT = "abut.key"
+
 INDEXING_MAPS = "linalg.memoized_indexing_maps"
 """Where upstream keeps the maps that a named linalg op implies."""
 

@@ -8,12 +8,14 @@ from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
-from .diagnostics import Error, note
+from .diagnostics import Diagnostic, Error, note
 from .dtypes import numpy_dtype
 from .limits import MAX_OPERANDS, MAX_RANK, MAX_TENSOR_BYTES
 from .shapes import RuleError
 from .syntax import AbutOp
 from .values import name_of
+
+_MAX_ERRORS = 100
 
 
 def verify_op(op: AbutOp) -> None:
@@ -32,6 +34,7 @@ def verify_op(op: AbutOp) -> None:
 def verify(root: Operation) -> None:
     """Checks the abut ops under `root`, and the limits. Upstream verifies its own ops."""
     seen: set[int] = set()
+    found: list[Diagnostic] = []
     for op in root.walk():
         if (count := max(len(op.operands), len(op.results))) > MAX_OPERANDS:
             message = f"{name_of(op)} has {count} operands or results; the limit is {MAX_OPERANDS}"
@@ -42,7 +45,12 @@ def verify(root: Operation) -> None:
                 seen.add(id(type))
                 _verify_size(type, op)
         if isinstance(op, AbutOp):
-            verify_op(op)
+            try:
+                verify_op(op)
+            except Error as error:
+                found += error.diagnostics
+    if found:
+        raise Error.of(found[:_MAX_ERRORS])
 
 
 def _verify_size(type: ShapedType, op: Operation) -> None:

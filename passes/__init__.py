@@ -1,1 +1,1 @@
-"""The passes. `pipelines` names them all, and the orders in which they run."""
+"""The passes. `registry` names them all, and `pipelines` the orders in which they run."""

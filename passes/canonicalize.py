@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriteWalker
+from xdsl.rewriter import Rewriter
 
 from ..dialect.canonical import RULES, CanonicalRules, Rule
+from ..dialect.constants import constant_integer
+from ..dialect.ops import CheckOp
 from ..dialect.values import erase_unused
 from .base import BridgedPass
 
@@ -20,6 +23,10 @@ def apply_rules(module: ModuleOp, rules: tuple[Rule, ...] = RULES) -> bool:
     while PatternRewriteWalker(CanonicalRules(rules)).rewrite_module(module):
         changed = True
         erase_unused(module)
+    for op in [each for each in module.walk() if isinstance(each, CheckOp)]:
+        if constant_integer(op.condition):
+            Rewriter.erase_op(op)
+            changed = True
     return changed
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ class Compilation(Unit):
         self.timings: list[tuple[str, float]] = []
         self.progress = progress
         self.after_pass: Callable[[ModulePass], None] | None = None
-        self.check_buffers = False
+        self.check_buffers = bool(os.environ.get("ABUT_CHECK_BUFFERS"))
         """Whether `abut-bufferize` has its result proved."""
         self.report: Report | None = None
         """What `abut-bufferize` decided."""

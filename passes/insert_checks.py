@@ -19,7 +19,15 @@ from ..dialect.emitter import Emitter, is_provable
 from ..dialect.extents import Extents, kept_dimensions
 from ..dialect.ops import TensorOp
 from ..dialect.polynomial import ONE, ZERO, Poly
-from ..dialect.values import element_of, indexing_maps, integers, is_structured, is_tensor, name_of, shape_of
+from ..dialect.values import (
+    element_of,
+    indexing_maps,
+    integers,
+    is_structured,
+    is_tensor,
+    name_of,
+    shape_of,
+)
 from .base import functions
 
 
@@ -161,7 +169,9 @@ def _check_loops(op: Operation, emit: Emitter) -> None:
     for expression, extent, operand, d in accesses:
         if isinstance(expression, AffineDimExpr):
             continue
-        message = f"{name_of(op)} reads index {{}} in dimension {d} of {operand}, which has size {{}}"
+        message = (
+            f"{name_of(op)} reads index {{}} in dimension {d} of {operand}, which has size {{}}"
+        )
         for index in _index_range(expression, sizes, emit):
             if not is_provable(index, "ult", extent):
                 idle = emit.compare(Poly.product(sizes), "eq", ZERO)

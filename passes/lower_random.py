@@ -45,7 +45,9 @@ def _lower(op: Random, emit: Emitter) -> SSAValue:
             step = inner.value(arith.MuliOp(inner.value(IndexOp(d)), stride))
             position = inner.value(arith.AddiOp(position, step))
         draw = _Draw(inner)
-        first, second = draw.fractions(inner.value(arith.IndexCastOp(position, i64)), op.arguments[-1])
+        first, second = draw.fractions(
+            inner.value(arith.IndexCastOp(position, i64)), op.arguments[-1]
+        )
         if isinstance(op, Normal):
             return draw.rounded(draw.normal(op, first, second), element_of(op.result))
         assert isinstance(op, Uniform)
@@ -75,7 +77,10 @@ class _Draw:
             low1, high1 = self.halves(self.apply(arith.MuliOp, words[2], _MULTIPLIERS[1]))
             mixed = [
                 self.apply(arith.XOrIOp, self.apply(arith.XOrIOp, high, word), round_key)
-                for high, word, round_key in ((high1, words[1], keys[0]), (high0, words[3], keys[1]))
+                for high, word, round_key in (
+                    (high1, words[1], keys[0]),
+                    (high0, words[3], keys[1]),
+                )
             ]
             words = [mixed[0], low1, mixed[1], low0]
             keys = [

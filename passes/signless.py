@@ -21,13 +21,11 @@ from xdsl.rewriter import Rewriter
 from ..dialect.constants import OpaqueAttr
 from ..dialect.dtypes import signless
 from ..dialect.emitter import Emitter
-from ..dialect.values import element_of, name_of, type_of
+from ..dialect.values import DECLARED_DTYPE, element_of, name_of, type_of
 from .base import BridgedPass
 
 if TYPE_CHECKING:
     from .compilation import Compilation
-
-DECLARED_DTYPE = "abut.dtype"
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,10 @@ def _signless(type: Attribute) -> Any:
     """The same object if nothing changes."""
     if isinstance(type, IntegerType) and str(type)[0] != "i":
         return signless(type)
-    if isinstance(type, TensorType) and (new := _signless(type.element_type)) is not type.element_type:
+    if (
+        isinstance(type, TensorType)
+        and (new := _signless(type.element_type)) is not type.element_type
+    ):
         return TensorType(new, type.get_shape(), type.encoding)
     if isinstance(type, FunctionType):
         inputs, outputs = map(_signless, type.inputs), map(_signless, type.outputs)
@@ -96,7 +97,9 @@ def _record_dtypes(function: FuncOp) -> None:
         if any(declared):
             old: Any = function.properties.get(key) or [DictionaryAttr({})] * len(declared)
             pairs = zip(old, declared, strict=True)
-            function.properties[key] = ArrayAttr([DictionaryAttr({**a.data, **b}) for a, b in pairs])
+            function.properties[key] = ArrayAttr(
+                [DictionaryAttr({**a.data, **b}) for a, b in pairs]
+            )
 
 
 def _remove_cast(op: Operation) -> None:

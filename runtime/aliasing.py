@@ -35,14 +35,20 @@ def slot_geometry(
     return result, in_bytes(slot.offset), [in_bytes(stride) for stride in slot.strides]
 
 
-def slot_view(signature: Signature, i: int, arguments: Sequence[Array], results: Sequence[Array]) -> Array | None:
+def slot_view(
+    signature: Signature, i: int, arguments: Sequence[Array], results: Sequence[Array]
+) -> Array | None:
     if not arguments[i].size or not (found := slot_geometry(signature, i, arguments, results)):
         return None
     result, offset, strides = found
-    return np.ndarray(arguments[i].shape, arguments[i].dtype, result.reshape(-1).view(np.uint8), offset, strides)
+    return np.ndarray(
+        arguments[i].shape, arguments[i].dtype, result.reshape(-1).view(np.uint8), offset, strides
+    )
 
 
-def arguments_in_slots(signature: Signature, arguments: Sequence[Array], out: Sequence[Array]) -> frozenset[int]:
+def arguments_in_slots(
+    signature: Signature, arguments: Sequence[Array], out: Sequence[Array]
+) -> frozenset[int]:
     """Refuses any other overlap, which the program would overwrite while reading it."""
     for j, result in enumerate(out):
         for k in range(j):
@@ -56,7 +62,9 @@ def arguments_in_slots(signature: Signature, arguments: Sequence[Array], out: Se
         if found := slot_geometry(signature, i, arguments, out):
             result, offset, strides = found
             steps = zip(argument.shape, argument.strides, strides, strict=True)
-            if address(argument) == address(result) + offset and all(n < 2 or a == b for n, a, b in steps):
+            if address(argument) == address(result) + offset and all(
+                n < 2 or a == b for n, a, b in steps
+            ):
                 placed.add(i)
                 continue
         raise Error(

@@ -40,7 +40,9 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any], what: str) -> Array:
 
 
 def describe(shape: Sequence[int | None]) -> str:
-    return "(" + ", ".join("?" if n is None else str(n) for n in shape) + "," * (len(shape) == 1) + ")"
+    return (
+        "(" + ", ".join("?" if n is None else str(n) for n in shape) + "," * (len(shape) == 1) + ")"
+    )
 
 
 def accept(value: Any, parameter: Parameter, what: str) -> Array:
@@ -56,8 +58,12 @@ def accept(value: Any, parameter: Parameter, what: str) -> Array:
     return array
 
 
-def check_shape(shape: Sequence[int], wanted: Sequence[int | None], what: str, parameter: Parameter) -> None:
-    if len(shape) != len(wanted) or any(b not in (a, None) or a < 0 for a, b in zip(shape, wanted, strict=True)):
+def check_shape(
+    shape: Sequence[int], wanted: Sequence[int | None], what: str, parameter: Parameter
+) -> None:
+    if len(shape) != len(wanted) or any(
+        b not in (a, None) or a < 0 for a, b in zip(shape, wanted, strict=True)
+    ):
         message = f"{what} has shape {describe(shape)}, but must have shape {describe(wanted)}"
         raise Error(message, parameter.position)
 

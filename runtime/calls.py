@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..dialect.diagnostics import Error
+from ..dialect.ops import with_values
 from ..passes.codegen.frame import Field, Parameter
 from . import arrays
 from .arrays import Array, address
@@ -49,7 +50,9 @@ class Caller:
         except IndexError:
             return _Frame(self.signature.words, self._threads)
 
-    def result_shapes(self, arguments: Sequence[Array], frame: _Frame | None = None) -> list[tuple[int, ...]]:
+    def result_shapes(
+        self, arguments: Sequence[Array], frame: _Frame | None = None
+    ) -> list[tuple[int, ...]]:
         """Also runs the checks on extents. The shape of a late result is not known yet."""
         frame = frame or _Frame(self.signature.words, self._threads)
         words = frame.words
@@ -65,7 +68,9 @@ class Caller:
                 raise self._failure(frame)
         return [_shape(parameter, frame) for parameter in self.signature.results]
 
-    def __call__(self, arguments: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
+    def __call__(
+        self, arguments: Sequence[Array], out: Sequence[Array] | None = None
+    ) -> list[Array]:
         signature, frame = self.signature, self._acquire()
         words = frame.words
         try:
@@ -75,10 +80,14 @@ class Caller:
             else:
                 shapes = self.result_shapes(arguments, frame)
                 frame.reserve(words[Field.WORKSPACE_BYTES])
-            results = list(out) if out else [
-                arrays.empty(() if each.is_late else shape, each.dtype, "a result")  # pyright: ignore[reportArgumentType]
-                for each, shape in zip(signature.results, shapes, strict=True)
-            ]
+            results = (
+                list(out)
+                if out
+                else [
+                    arrays.empty(() if each.is_late else shape, each.dtype, "a result")  # pyright: ignore[reportArgumentType]
+                    for each, shape in zip(signature.results, shapes, strict=True)
+                ]
+            )
             everything = [*arguments, *results]
             words[_POINTERS : _POINTERS + len(everything)] = list(map(address, everything))
             if self._is_strided:
@@ -99,9 +108,8 @@ class Caller:
 
     def _failure(self, frame: _Frame) -> Error:
         failure, frame.words[_STATUS] = self.signature.failures[frame.words[_STATUS] - 1], 0
-        first, *pieces = failure.message.split("{}")
-        shown = (f"{frame.words[_STATUS + i]}{piece}" for i, piece in enumerate(pieces, 1))
-        return Error(first + "".join(shown), failure.position).quoting(self._sources)
+        message = with_values(failure.message, frame.words[_STATUS + 1 : Field.HEAP])
+        return Error(message, failure.position).quoting(self._sources)
 
 
 def _shape(parameter: Parameter, frame: _Frame) -> tuple[int, ...]:
@@ -112,5 +120,7 @@ def _shape(parameter: Parameter, frame: _Frame) -> tuple[int, ...]:
 def _fetch(parameter: Parameter, frame: _Frame) -> Array:
     shape = _shape(parameter, frame)
     array = arrays.empty(shape, parameter.dtype, "a result")
-    ctypes.memmove(address(array), frame.words[parameter.pointer], math.prod(shape) * array.itemsize)
+    ctypes.memmove(
+        address(array), frame.words[parameter.pointer], math.prod(shape) * array.itemsize
+    )
     return array

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
-from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.rewriter import Rewriter
 
 from ..bridge.mlir import clone_module, ir
 from ..bridge.source import Source
 from ..dialect.diagnostics import Error
 from ..passes import pipelines
-from ..passes.base import functions
+from ..passes.base import callees, entry_function
 from ..passes.codegen.frame import Signature
 from ..passes.codegen.host import usable_cpus
 from ..passes.codegen.lowering import lower_module
@@ -40,14 +39,16 @@ class Entry:
             raise Error(f"threads is {threads!r}, but must be a whole number from 1 to 1024")
         chosen = backend_named(backend)
         self.unit = unit = Compilation(Source.of(source), progress=progress)
-        unit.check_buffers = bool(os.environ.get("ABUT_CHECK_BUFFERS"))
-        self.options = Options(chosen.tune, chosen.fuse, unit.check_buffers, threads or usable_cpus())
+        self.options = Options(
+            chosen.tune, chosen.fuse, unit.check_buffers, threads or usable_cpus()
+        )
         with unit.active():
-            function = _select(unit.xdsl(), name)
+            function = entry_function(unit.xdsl(), name)
+            function.sym_visibility = None
             self.name = function.sym_name.data
             self.may_write_arguments = any(isinstance(a.type, MemRefType) for a in function.args)
             _drop_unreachable(unit.xdsl(), function)
-        unit.run(pipelines.to_buffers(chosen.place, chosen.canonicalize))
+        unit.run(pipelines.bufferize(chosen.place, chosen.canonicalize))
         self.lock = threading.RLock()
         """An upstream context is for one thread at a time."""
 
@@ -59,22 +60,10 @@ class Entry:
             return module, lower_module(module, {self.name: SYMBOL}, options, pool)[self.name]
 
 
-def _select(module: ModuleOp, name: str | None) -> FuncOp:
-    defined = {f.sym_name.data: f for f in functions(module) if f.parent_op() is module}
-    public = [n for n, f in defined.items() if f.sym_visibility != StringAttr("private")]
-    chosen = name or ("main" if "main" in defined or len(public) != 1 else public[0])
-    if chosen not in defined:
-        choices = f"choose one of {', '.join(defined)} as the entry" if defined else "it defines none"
-        raise Error(f"the program has no function named {chosen!r}; {choices}")
-    defined[chosen].sym_visibility = None
-    return defined[chosen]
-
-
 def _drop_unreachable(module: ModuleOp, entry: FuncOp) -> None:
     named = {f.sym_name.data: f for f in module.ops if isinstance(f, FuncOp)}
     pending = [named.pop(entry.sym_name.data)]
     while pending:
-        callees = (op.callee.string_value() for op in pending.pop().walk() if isinstance(op, CallOp))
-        pending += [named.pop(callee) for callee in callees if callee in named]
+        pending += [named.pop(name) for name in callees(pending.pop()) if name in named]
     for function in named.values():
         Rewriter.erase_op(function)

@@ -59,7 +59,9 @@ class Program:
             results = self._call_into(given, list(out) if isinstance(out, list | tuple) else [out])
         return results[0] if len(results) == 1 else tuple(results)
 
-    def allocate(self, shapes: Sequence[Sequence[int] | None] | None = None) -> tuple[list[Array], list[Array]]:
+    def allocate(
+        self, shapes: Sequence[Sequence[int] | None] | None = None
+    ) -> tuple[list[Array], list[Array]]:
         """Zeroed arguments and results, in which an argument of a concat is a view of its slot.
 
         `shapes` has one entry for each argument; a static one may be None. Fill the arguments,
@@ -96,7 +98,9 @@ class Program:
     def _refuse_late_results(self) -> None:
         for i, parameter in enumerate(self._signature.results):
             if parameter.is_late:
-                message = f"the shape of result {i} depends on data, so the program must allocate it"
+                message = (
+                    f"the shape of result {i} depends on data, so the program must allocate it"
+                )
                 raise Error(message, parameter.position)
 
     def _accept(self, arguments: Sequence[Any], key: int | None) -> list[Array]:
@@ -117,7 +121,9 @@ class Program:
         signature = self._signature
         self._refuse_late_results()
         if len(out) != len(signature.results):
-            raise Error(f"`out` has {len(out)} arrays, but there are {len(signature.results)} results")
+            raise Error(
+                f"`out` has {len(out)} arrays, but there are {len(signature.results)} results"
+            )
         targets = []
         for j, shape in enumerate(self._plain.result_shapes(given)):
             targets.append(target := arrays.accept(out[j], signature.results[j], f"out[{j}]"))
@@ -135,7 +141,9 @@ class Program:
             target[...] = result.view(target.dtype)
         return out
 
-    def _caller_for(self, given: list[Array], out: list[Array], placed: frozenset[int]) -> Caller | None:
+    def _caller_for(
+        self, given: list[Array], out: list[Array], placed: frozenset[int]
+    ) -> Caller | None:
         """Code for these very layouts, compiled on first use; None if they need copies."""
         layouts = [layout for array in (*given, *out) if (layout := arrays.layout_of(array))]
         if len(layouts) < len(given) + len(out):

@@ -169,7 +169,11 @@ def merge_split_parts(op: ConcatOp, edit: Edit) -> bool:
     inputs = list(op.inputs)
     private = _runs(inputs, lambda a, b: joins(a, b) and a.has_one_use() and b.has_one_use())
     run = next((run for run in private if len(run) > 1), None)
-    if run is None or not isinstance(first := run[0], OpResult) or not isinstance(first.op, SplitOp):
+    if (
+        run is None
+        or not isinstance(first := run[0], OpResult)
+        or not isinstance(first.op, SplitOp)
+    ):
         return False
     split = first.op
     edit.move_to(split)
@@ -185,7 +189,9 @@ def merge_split_parts(op: ConcatOp, edit: Edit) -> bool:
 def read_through(op: ConcatOp, edit: Edit) -> bool:
     """slice-cat, extract-cat: a slice or an element that lies in one operand -> of that operand"""
     axis = op.dimension
-    readers = [u for u in users(op.result) if isinstance(u, tensor.ExtractSliceOp | tensor.ExtractOp)]
+    readers = [
+        u for u in users(op.result) if isinstance(u, tensor.ExtractSliceOp | tensor.ExtractOp)
+    ]
     if not readers:
         return False
     # Offsets are known up to the first dynamic operand, whose start still is.

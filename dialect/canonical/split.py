@@ -52,7 +52,9 @@ def drop_zero_parts(op: SplitOp, edit: Edit) -> bool:
         return False
     kept = [i for i, size in enumerate(sizes) if size != 0] or [0]
     known = edit.sizes(op)
-    parts = dict(zip(kept, edit.split(op.source, [known[i] for i in kept], op.dimension), strict=True))
+    parts = dict(
+        zip(kept, edit.split(op.source, [known[i] for i in kept], op.dimension), strict=True)
+    )
     empty = Contents(element, None)
     return edit.replace(
         op, [parts.get(p.index) or empty.tensor(edit.extents.shape(p), edit) for p in op.parts]

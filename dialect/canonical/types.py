@@ -76,7 +76,9 @@ def use_shape_form(op: CreationOp, edit: Edit) -> bool:
         return False
     shape = edit.mixed(edit.extents.shape(op.result))
     kind = op.SHAPE_FORM or type(op)
-    return edit.replace(op, [edit.value(kind(shape, element_of(op.result), op.scalar, op.parameters))])
+    return edit.replace(
+        op, [edit.value(kind(shape, element_of(op.result), op.scalar, op.parameters))]
+    )
 
 
 def drop_elements(op: TensorOp, edit: Edit) -> bool:

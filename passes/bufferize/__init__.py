@@ -30,10 +30,11 @@ class BufferizePass(BridgedPass):
     def run(self, unit: Compilation) -> None:
         from ...bridge.crossing import to_upstream
         from ..check_buffers import check_buffers
-        from ..pipelines import LEGALIZE, PREPARE, LowerChecksPass
+        from ..lower_to_linalg import LowerChecksPass
+        from ..pipelines import legalize
         from . import one_shot, placement
 
-        for each in (*PREPARE, *LEGALIZE) if self.standalone else ():
+        for each in legalize(raising=False) if self.standalone else ():
             unit.apply(each)
         placement.prepare(unit.xdsl())
         tensors = to_upstream(unit.xdsl(), unit.converter) if unit.check_buffers else None

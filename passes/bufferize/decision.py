@@ -19,7 +19,15 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue, Use
 from ...dialect.contents import contents_of
 from ...dialect.extents import Extents
 from ...dialect.polynomial import ONE, Poly, row_major_strides
-from ...dialect.values import RESHAPES, destinations, integers, is_structured, is_tensor, name_of, through_reshapes
+from ...dialect.values import (
+    RESHAPES,
+    destinations,
+    integers,
+    is_structured,
+    is_tensor,
+    name_of,
+    through_reshapes,
+)
 from .assembly import Assembly, Piece, assembly_of
 from .lifetimes import Lifetimes, destination_index, reads_destination
 from .reasons import Cause, Refusal
@@ -155,7 +163,9 @@ class _Sweep:
         if contents_of(start) or not reads_destination(op, result.index):
             return
         slot = Place(start, place.strides, place.ready, op, place, op)
-        use = next(u for u in start.uses if u.operation is op and destination_index(u) == result.index)
+        use = next(
+            u for u in start.uses if u.operation is op and destination_index(u) == result.index
+        )
         if refusal := self.claim(slot, op, use):
             self.plan.refusals[op, result.index] = refusal
 
@@ -230,7 +240,11 @@ class _Sweep:
         groups, source = integers(op, "reassociation"), self.extents.shape(op.operands[0])
         if name_of(op) == "tensor.collapse_shape":
             inner = [row_major_strides(source[d] for d in group) for group in groups]
-            spread = [step * stride for steps, stride in zip(inner, strides, strict=True) for step in steps]
+            spread = [
+                step * stride
+                for steps, stride in zip(inner, strides, strict=True)
+                for step in steps
+            ]
             return tuple(spread) if groups else (ONE,) * len(source)
         shape, merged = self.extents.shape(op.results[0]), []
         for group in groups:

@@ -82,7 +82,9 @@ def settle(report: Report, module: ir.Module) -> None:
             continue
         name = report.ops_at.get(position_of(location), op.name)
         reason = subject if isinstance(subject, str) else _OWN_COPIES.get(name, _OVERWRITES)
-        outcome = Outcome(0, str(ir.MemRefType.get(source.shape, source.element_type)), size, "copied", reason)
+        outcome = Outcome(
+            0, str(ir.MemRefType.get(source.shape, source.element_type)), size, "copied", reason
+        )
         report.entries.append(Entry(name, position_of(location), outcomes=[outcome]))
     for entry in report.entries:
         for outcome in entry.outcomes:

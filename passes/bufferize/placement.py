@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import CallOp, FuncOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
@@ -14,7 +14,7 @@ from ...dialect.extents import Extents
 from ...dialect.like_ops import CreationOp
 from ...dialect.ops import SplitOp
 from ...dialect.values import erase_unused, is_tensor, name_of
-from ..base import functions
+from ..base import callees, functions
 from ..lower_to_linalg import lower, remake
 from .decision import Plan, decide
 from .lifetimes import destination_index
@@ -35,7 +35,7 @@ def prepare(module: ModuleOp) -> None:
 
 
 def plan_blocks(module: ModuleOp, extents: Extents, place: bool = True) -> dict[Block, Plan]:
-    called = {op.callee.string_value() for op in module.walk() if isinstance(op, CallOp)}
+    called = callees(module)
     return {
         block: decide(block, extents, function.sym_name.data in called, place)
         for function in functions(module)

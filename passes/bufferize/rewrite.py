@@ -6,14 +6,21 @@ could update it in place, unaware that it is also a part of something else.
 
 from __future__ import annotations
 
+from xdsl.builder import Builder
 from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.builder import Builder
 
 from ...dialect.contents import Contents, contents_of
 from ...dialect.emitter import Emitter
 from ...dialect.extents import Extents
-from ...dialect.values import RESHAPES, destination_positions, element_of, integers, name_of, through_reshapes
+from ...dialect.values import (
+    RESHAPES,
+    destination_positions,
+    element_of,
+    integers,
+    name_of,
+    through_reshapes,
+)
 from .assembly import Assembly, Piece
 from .decision import Place, Plan
 from .lifetimes import reads_destination

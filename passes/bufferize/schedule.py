@@ -23,7 +23,9 @@ def tensor_blocks(op: Operation) -> list[Block]:
     if is_structured(op):
         return []
     blocks = [block for region in op.regions for block in region.blocks]
-    inner = [b for block in blocks for each in block.ops if each.regions for b in tensor_blocks(each)]
+    inner = [
+        b for block in blocks for each in block.ops if each.regions for b in tensor_blocks(each)
+    ]
     return blocks + inner
 
 

@@ -75,7 +75,9 @@ def cut_producers(block: Block) -> None:
             continue
         emit = Emitter.before(split)
         sizes, parts = split_sizes(split, emit), []
-        for offset, size, part in zip(accumulate(sizes, initial=ZERO), sizes, split.parts, strict=False):
+        for offset, size, part in zip(
+            accumulate(sizes, initial=ZERO), sizes, split.parts, strict=False
+        ):
             pairs = zip(op.operands, axes, strict=True)
             operands = [v if d is None else _piece(v, d, offset, size, emit) for v, d in pairs]
             piece = GenericOp.create(

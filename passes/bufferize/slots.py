@@ -54,7 +54,9 @@ class Slot:
             return outer.subview(Box(offsets, box.sizes, box.strides), kept, emit)
         sizes = tuple(box.sizes[d] for d in kept)
         strides = tuple(self.strides[d] * box.strides[d] for d in kept)
-        offset = self.offset + Poly.sum(a * b for a, b in zip(box.offsets, self.strides, strict=True))
+        offset = self.offset + Poly.sum(
+            a * b for a, b in zip(box.offsets, self.strides, strict=True)
+        )
         type = _strided(element_of(self.buffer), sizes, [s.constant for s in strides], offset)
         is_plain = box.is_dense and len(kept) == len(box.sizes)
         view = emit.boxed(memref.SubviewOp, [self.buffer], box, type)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import StringAttr
 
-from ..base import BridgedPass, functions
+from ..base import BridgedPass, public_functions
 
 if TYPE_CHECKING:
     from ..compilation import Compilation
@@ -29,7 +29,7 @@ class CodegenPass(BridgedPass):
         from .lowering import lower_module, thread_pool
         from .options import Options
 
-        public = [f for f in functions(unit.xdsl()) if f.sym_visibility != StringAttr("private")]
-        symbols = {f.sym_name.data: f"abut_entry_{f.sym_name.data}" for f in public}
+        names = [function.sym_name.data for function in public_functions(unit.xdsl())]
+        symbols = {name: f"abut_entry_{name}" for name in names}
         options = Options(self.tune, self.fuse, unit.check_buffers)
         lower_module(unit.mlir(), symbols, options, thread_pool())

@@ -196,7 +196,9 @@ class BandKernel:
                 inside = [store for store in stores if store[1] <= start + pitch]
                 if not inside or sum(store[2] for store in inside) != pitch:
                     return []
-                runs.append(_Run([store[3] for store in inside], Access(buffer, base + start), pitch))
+                runs.append(
+                    _Run([store[3] for store in inside], Access(buffer, base + start), pitch)
+                )
                 stores = [store for store in stores if store not in inside]
         return runs
 

@@ -10,15 +10,12 @@ from ...bridge.mlir import create, ir, ops_in, position_of
 from ...dialect.diagnostics import Error
 from ...dialect.dtypes import numpy_dtype
 from ...dialect.polynomial import ONE, Poly
-from ..signless import DECLARED_DTYPE
+from ...dialect.values import DECLARED_DTYPE, DECLARED_NAME, KEY_ARGUMENT
 from .code import POINTER, Code
 from .expressions import Role
 from .frame import FRAME, Field, Layout, Parameter, Signature, extent_name, read_field, read_pointer
 from .splicing import Splicer, as_memref
 from .views import View
-
-KEY_ATTRIBUTE = "abut.key"
-"""Marks the argument that takes the `key=` of a call."""
 
 
 def signature_of(function: ir.Operation) -> Signature:
@@ -44,7 +41,9 @@ def signature_of(function: ir.Operation) -> Signature:
             extents = {d: signature.new_word() for d, n in enumerate(shape) if n is None}
             is_signless = dtype.kind == "i" and declared == element
             parameter = Parameter(shape, dtype, not is_array, is_signless, pointer, extents)
-            parameters.append(replace(parameter, is_key=KEY_ATTRIBUTE in extra, position=position))
+            name = extra[DECLARED_NAME].value if DECLARED_NAME in extra else None
+            is_key = KEY_ARGUMENT in extra
+            parameters.append(replace(parameter, is_key=is_key, name=name, position=position))
     return signature
 
 
@@ -96,7 +95,12 @@ class Boundary:
         return scalar
 
     def array(
-        self, role: Role, parameter: Parameter, type: Any, sizes: Sequence[Poly], before: ir.Operation
+        self,
+        role: Role,
+        parameter: Parameter,
+        type: Any,
+        sizes: Sequence[Poly],
+        before: ir.Operation,
     ) -> ir.Value:
         """The caller's array as a memref. A scalar is passed as an array of rank 0."""
         code, type = Code(), type if isinstance(type, ir.MemRefType) else f"memref<{type}>"
@@ -115,7 +119,9 @@ class Boundary:
             strides.insert(0, stride)
             stride *= view.sizes[d]
         self.roots[value] = replace(view, strides=tuple(strides))
-        view.buffer.count = Poly.sum((n - 1) * s for n, s in zip(view.sizes, strides, strict=True)) + 1
+        view.buffer.count = (
+            Poly.sum((n - 1) * s for n, s in zip(view.sizes, strides, strict=True)) + 1
+        )
 
     def assume(self, equal: dict[str, Poly]) -> None:
         """Uses one name for the extents that the run-time checks make equal."""

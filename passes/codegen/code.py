@@ -74,7 +74,10 @@ class Code:
         poly, terms = Poly.of(poly), []
         # The constant goes last, so that neighbouring addresses share the rest.
         for names, factor in sorted(poly.terms.items(), key=lambda term: (not term[0], term[0])):
-            factors = [*names, *([self.constant(factor % 2**64, "i64")] * (factor != 1 or not names))]
+            factors = [
+                *names,
+                *([self.constant(factor % 2**64, "i64")] * (factor != 1 or not names)),
+            ]
             terms.append(reduce(lambda a, b: self.op("arith.muli", "i64", a, b), factors))
         if not terms:
             return self.constant(0, "i64")
@@ -121,7 +124,9 @@ class Code:
         return self.value(f"llvm.load %{pointer} {{alignment = {alignment}}} : {POINTER} -> {type}")
 
     def store(self, value: str, pointer: str, type: str, alignment: int = 8) -> None:
-        self.line(f"llvm.store %{value}, %{pointer} {{alignment = {alignment}}} : {type}, {POINTER}")
+        self.line(
+            f"llvm.store %{value}, %{pointer} {{alignment = {alignment}}} : {type}, {POINTER}"
+        )
 
     def stack(self, element: str, elements: int) -> str:
         size, name = self.name(), self.name()

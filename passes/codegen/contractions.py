@@ -110,9 +110,15 @@ class Contraction:
         sums = writer.scratch(element, pitch * _round_up(row_tiling.capacity + ROWS, 8))
         address = self.broadcast.data.address
         inner = [(size, address.coefficient(name)) for name, size in steps.inner.items()]
-        micro = Microkernel(element, self.width, self.lanes, self.width if self.packed else pitch, inner)
+        micro = Microkernel(
+            element, self.width, self.lanes, self.width if self.packed else pitch, inner
+        )
         batch_tiling = Tiling(self.batch, next(reversed(self.batch), ""), 1)
-        with tasks.each([batch_tiling, column_tiling, row_tiling], writer) as (batch, columns, rows):
+        with tasks.each([batch_tiling, column_tiling, row_tiling], writer) as (
+            batch,
+            columns,
+            rows,
+        ):
             table = self._row_offsets(rows, writer)
             with writer.loops(steps.counts(code)) as numbers:
                 depth = steps.tile(numbers, writer)
@@ -156,7 +162,9 @@ class Contraction:
         if self.packed:
             advance = Poly.product(self.depth.values())
             first = columns.starts[columns.tiling.blocked] * advance
-            return Access(self.packed.buffer, self.packed.address.substitute(start) + first), advance
+            return Access(
+                self.packed.buffer, self.packed.address.substitute(start) + first
+            ), advance
         element = self.reduction.type
         panels = writer.scratch(element, pitch * depth.tiling.capacity)
         if not columns.count.exact_quotient(Poly.of(self.width)):
@@ -168,14 +176,18 @@ class Contraction:
         writer.write(_copy_nest(self.vector, target, depth.sizes | columns.sizes, start))
         return Access(panels, ZERO), ONE
 
-    def _finished(self, sums: Buffer, pitch: int, rows: Tile, columns: Tile, writer: TileWriter) -> Access:
+    def _finished(
+        self, sums: Buffer, pitch: int, rows: Tile, columns: Tile, writer: TileWriter
+    ) -> Access:
         """The sums, laid out so that the destination's innermost loop reads them in order."""
         if list(self.nest.loops)[-1] not in self.rows:
             return Access(sums, rows.position * pitch + columns.position)
         new_pitch = _pitch(_round_up(rows.tiling.capacity, 8), sums.element)
         turned = writer.scratch(sums.element, new_pitch * _round_up(columns.tiling.capacity, 8))
         shape = [writer.code.ceiling(tile.count, 8) * 8 for tile in (rows, columns)]
-        writer.transpose(Access(sums, ZERO), Poly.of(pitch), Access(turned, ZERO), new_pitch, *shape)
+        writer.transpose(
+            Access(sums, ZERO), Poly.of(pitch), Access(turned, ZERO), new_pitch, *shape
+        )
         return Access(turned, columns.position * new_pitch + rows.position)
 
 
@@ -206,7 +218,9 @@ def plan_contraction(
         return None
     lanes = host.vector_bytes // ITEM_BYTES[product.reduction.type]
     orders = (product.factors, product.factors[::-1])
-    broadcast, vector = min(orders, key=lambda pair: _orientation_cost(nest, product, *pair, lanes, host))
+    broadcast, vector = min(
+        orders, key=lambda pair: _orientation_cost(nest, product, *pair, lanes, host)
+    )
     width = _panel_width(vector.extent, lanes, host)
     rows, columns = ({f"i{d}": nest.sizes[d] for d in each.loops} for each in (broadcast, vector))
     plan = Contraction(
@@ -216,7 +230,9 @@ def plan_contraction(
     if broadcast.value.op != "load":
         loops = {n: s for n, s in (nest.loops | plan.depth).items() if n in broadcast.value.names}
         loops = dict(sorted(loops.items(), key=lambda pair: -_stride(broadcast.value, pair[0])))
-        stored = Access(allocate(product.reduction.type, Poly.product(loops.values())), _dense(loops))
+        stored = Access(
+            allocate(product.reduction.type, Poly.product(loops.values())), _dense(loops)
+        )
         before.append(_copy_nest(broadcast.value, stored, loops).normalize())
         plan = replace(plan, broadcast=load(stored))
     is_reused = broadcast.extent > 512 or any(n not in vector.value.names for n in plan.batch)

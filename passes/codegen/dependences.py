@@ -19,7 +19,9 @@ def _touch(first: set[Buffer], second: set[Buffer]) -> bool:
     return unknown and any(may_alias(a, b) for a in first for b in second)
 
 
-def overlapping(first: Iterable[Footprint], second: Iterable[Footprint]) -> Iterator[tuple[Footprint, Footprint]]:
+def overlapping(
+    first: Iterable[Footprint], second: Iterable[Footprint]
+) -> Iterator[tuple[Footprint, Footprint]]:
     second = list(second)
     return ((a, b) for a in first for b in second if a.may_overlap(b))
 
@@ -38,7 +40,9 @@ def depends(earlier: Nest, later: Nest) -> bool:
     return next(conflicts(earlier, later), None) is not None
 
 
-def part_around(earlier: Nest, between: list[Nest], later: Nest) -> tuple[list[Nest], list[Nest]] | None:
+def part_around(
+    earlier: Nest, between: list[Nest], later: Nest
+) -> tuple[list[Nest], list[Nest]] | None:
     """Sorts `between` into what can go before and after the two, so that they become neighbours."""
     before: list[Nest] = []
     after: list[Nest] = []

@@ -31,7 +31,9 @@ class Driver:
     address, so a new one could inherit what is recorded about an erased one.
     """
 
-    def __init__(self, function: ir.Operation, globals: Mapping[str, ir.Operation], options: Options):
+    def __init__(
+        self, function: ir.Operation, globals: Mapping[str, ir.Operation], options: Options
+    ):
         self.function, self.globals, self.options = function, globals, options
         self.signature, self.splicer = signature_of(function), Splicer()
         for dealloc in ops_named(function, "memref.dealloc"):
@@ -56,7 +58,9 @@ class Driver:
         segments = Segments(self.analyze(), self.options.tune)
         segments.scan(self.block)
         self.use_slots(segments)
-        builder = KernelBuilder(self.options.host, self.options.threads, _new_buffer, library, self.options.fuse)
+        builder = KernelBuilder(
+            self.options.host, self.options.threads, _new_buffer, library, self.options.fuse
+        )
         self.call_kernels(segments, builder, constant)
         self.allocate(segments)
 
@@ -81,7 +85,9 @@ class Driver:
     def hoist_early(self, views: Views) -> dict[str, Poly]:
         """Returns what the early checks say about the arguments' extents."""
         equal: dict[str, Poly] = {}
-        extents = {extent_name(w) for each in self.signature.arguments for w in each.extents.values()}
+        extents = {
+            extent_name(w) for each in self.signature.arguments for w in each.extents.values()
+        }
         for op in ops_in(self.block):
             is_scalar = op.name.startswith(("arith.", "math.")) or is_check(op)
             if not is_scalar or not all(operand in self.early for operand in op.operands):
@@ -103,7 +109,10 @@ class Driver:
         with ir.InsertionPoint(terminator), terminator.location:
             end = create("func.return")
         terminator.erase()
-        found = [None if p.is_scalar else views[v] for v, p in zip(values, self.signature.results, strict=True)]
+        found = [
+            None if p.is_scalar else views[v]
+            for v, p in zip(values, self.signature.results, strict=True)
+        ]
         bound: dict[Buffer, ir.Value] = {}
         for i, (value, view) in enumerate(zip(values, found, strict=True)):
             parameter, sizes = self.signature.results[i], view.sizes if view else ()
@@ -118,10 +127,14 @@ class Driver:
             if view and view.buffer not in bound and self.can_bind(i, view, views):
                 alloc = view.buffer.root.owner.operation
                 own_sizes = views[alloc.result].sizes
-                array = self.boundary.array(Role.RESULT, parameter, alloc.result.type, own_sizes, alloc)
+                array = self.boundary.array(
+                    Role.RESULT, parameter, alloc.result.type, own_sizes, alloc
+                )
                 self.results[i] = bound[view.buffer] = array
                 continue
-            self.results[i] = array = self.boundary.array(Role.RESULT, parameter, value.type, sizes, end)
+            self.results[i] = array = self.boundary.array(
+                Role.RESULT, parameter, value.type, sizes, end
+            )
             with ir.InsertionPoint(end), end.location:
                 create("memref.copy" if view else "memref.store", [value, array])
         for buffer, array in bound.items():
@@ -132,9 +145,13 @@ class Driver:
             return False
         alloc = view.buffer.root.owner.operation
         is_strided = self.options.variant.results and self.options.variant.results[i] != Layout()
-        return alloc.block == self.block and not (is_strided and views[alloc.result].sizes != view.sizes)
+        return alloc.block == self.block and not (
+            is_strided and views[alloc.result].sizes != view.sizes
+        )
 
-    def return_late(self, value: ir.Value, sizes: tuple[Poly, ...], parameter: Parameter, end: ir.Operation) -> None:
+    def return_late(
+        self, value: ir.Value, sizes: tuple[Poly, ...], parameter: Parameter, end: ir.Operation
+    ) -> None:
         code = Code()
         pointer = self.storage.heap_block(code, sizes, value.type, end)
         code.store(pointer, code.pointer(FRAME, parameter.pointer, "i64"), POINTER)
@@ -147,8 +164,12 @@ class Driver:
 
     def strided_arrays(self) -> list[tuple[ir.Value, Parameter, Layout]]:
         variant, signature = self.options.variant, self.signature
-        arrays = list(zip(self.boundary.arguments, signature.arguments, variant.arguments, strict=False))
-        arrays += [(self.results[i], signature.results[i], each) for i, each in enumerate(variant.results)]
+        arrays = list(
+            zip(self.boundary.arguments, signature.arguments, variant.arguments, strict=False)
+        )
+        arrays += [
+            (self.results[i], signature.results[i], each) for i, each in enumerate(variant.results)
+        ]
         return [array for array in arrays if array[2] != Layout()]
 
     def apply_variant(self) -> None:
@@ -161,8 +182,12 @@ class Driver:
         if any(views[value].buffer.escapes for value, _, _ in self.strided_arrays()):
             raise UnsupportedVariantError
         results = {views[value].buffer: i for i, value in self.results.items()}
-        slots = find_slots(segments, self.block, [views[a] for a in self.boundary.arguments], results)
-        extents = {extent_name(w) for each in self.signature.arguments for w in each.extents.values()}
+        slots = find_slots(
+            segments, self.block, [views[a] for a in self.boundary.arguments], results
+        )
+        extents = {
+            extent_name(w) for each in self.signature.arguments for w in each.extents.values()
+        }
         for i, (_, slot) in slots.items():
             if all(poly.names <= extents for poly in (slot.offset, *slot.strides)):
                 self.signature.arguments[i].slot = slot
@@ -173,9 +198,13 @@ class Driver:
                 segment.nests.pop(copy, None)
             copy.erase()
 
-    def call_kernels(self, segments: Segments, builder: KernelBuilder, constant: Callable[[Buffer], str]) -> None:
+    def call_kernels(
+        self, segments: Segments, builder: KernelBuilder, constant: Callable[[Buffer], str]
+    ) -> None:
         code = Code()
-        (inputs,) = self.splicer.insert(code, ops_in(self.block)[0], [(code.stack("i64", 1), POINTER)])
+        (inputs,) = self.splicer.insert(
+            code, ops_in(self.block)[0], [(code.stack("i64", 1), POINTER)]
+        )
         self.splicer.bind("inputs", inputs)
         segments.replace(builder, constant)
         words = inputs.owner.operands[0].owner
@@ -185,12 +214,18 @@ class Driver:
         temporaries = []
         for alloc in ops_named(self.function, "memref.alloc") if self.options.tune else ():
             view = segments.views.known(alloc.result)
-            if view is None or view.buffer not in segments.users or view.buffer.role is Role.CONSTANT:
+            if (
+                view is None
+                or view.buffer not in segments.users
+                or view.buffer.role is Role.CONSTANT
+            ):
                 continue
             is_handed_on = view.buffer in segments.handed_on
             # What a loop hands to its next iteration needs new memory each time.
             if self.is_early(view.sizes) and (alloc.block == self.block or not is_handed_on):
-                temporaries.append(Temporary(alloc, view.sizes, segments.users[view.buffer], is_handed_on))
+                temporaries.append(
+                    Temporary(alloc, view.sizes, segments.users[view.buffer], is_handed_on)
+                )
         at = self.end_of_early
         total = self.storage.place_in_workspace(temporaries, self.measuring, at, self.options.check)
         self.signature.workspace_bytes = total.constant
@@ -209,7 +244,9 @@ class Driver:
                 Poly.of(splicer.name(next(operands)) if type.is_dynamic_dim(d) else n)
                 for d, n in enumerate(type.shape)
             ]
-            self.storage.replace(op, sizes, lambda c, s=sizes, o=op: self.storage.heap_block(c, s, o.result.type, o))
+            self.storage.replace(
+                op, sizes, lambda c, s=sizes, o=op: self.storage.heap_block(c, s, o.result.type, o)
+            )
             op.erase()
         for op in ops_named(self.function, "memref.dealloc"):
             code, array = Code(), op.operands[0]

@@ -35,7 +35,9 @@ def nest_of(op: ir.Operation, views: Views) -> Nest | None:
     except _UnsupportedError:
         return None
     # Bufferization has ruled out harmful overlap, but a user's own memref code may have some.
-    same_buffer = (pair for pair in overlapping(nest.reads, nest.writes) if pair[0].buffer is pair[1].buffer)
+    same_buffer = (
+        pair for pair in overlapping(nest.reads, nest.writes) if pair[0].buffer is pair[1].buffer
+    )
     return None if any(a.access != b.access for a, b in same_buffer) else nest.normalize()
 
 
@@ -89,7 +91,9 @@ class _Reader:
         ]
         initials = elements[-outputs:]
         if reduced:
-            elements[-outputs:] = [Expr("accumulator", e.type, data=j) for j, e in enumerate(initials)]
+            elements[-outputs:] = [
+                Expr("accumulator", e.type, data=j) for j, e in enumerate(initials)
+            ]
         self.values.update(zip(block.arguments, elements, strict=False))
         for inner in body:
             self.read_op(inner)
@@ -125,7 +129,9 @@ class _Reader:
             raise _UnsupportedError
         parallel = sorted(written.pop())
         reduced = [d for d in sorted(sizes) if d not in parallel]
-        names = {d: f"i{n}" for n, d in enumerate(parallel)} | {d: f"r{n}" for n, d in enumerate(reduced)}
+        names = {d: f"i{n}" for n, d in enumerate(parallel)} | {
+            d: f"r{n}" for n, d in enumerate(reduced)
+        }
         self.variables = [Poly.of(names[d]) for d in sorted(sizes)]
         self.loops = {name: sizes[d] for d, name in names.items()}
         return tuple(sizes[d] for d in parallel), tuple(sizes[d] for d in reduced)
@@ -166,7 +172,9 @@ class _Reader:
         if all(arg.op == "index" for arg in args):
             polys = [arg.data for arg in args]
             if name in ("arith.addi", "arith.subi", "arith.muli"):
-                is_linear = name != "arith.muli" or any(p.names.isdisjoint(self.loops) for p in polys)
+                is_linear = name != "arith.muli" or any(
+                    p.names.isdisjoint(self.loops) for p in polys
+                )
                 if is_linear and (poly := combine(name, *polys)) is not None:
                     return _index(poly)
             if name == "arith.cmpi" and attributes.startswith("predicate = 6"):  # Unsigned less.
@@ -188,7 +196,9 @@ class _Reader:
             return self.element(linear)
         if view.buffer.role is Role.UNKNOWN:
             raise _UnsupportedError
-        address = reduce(lambda a, b: Expr("arith.addi", "i64", [a, b]), [*steps, _index(linear.address)])
+        address = reduce(
+            lambda a, b: Expr("arith.addi", "i64", [a, b]), [*steps, _index(linear.address)]
+        )
         return Expr("gather", _element(view.buffer.element), [address], view.buffer)
 
 
@@ -200,7 +210,9 @@ def _constant(attribute: ir.Attribute, type: str) -> Expr:
     return Expr("constant", type, data=int(attribute.value) % 2 ** int(type[1:]))
 
 
-def _reduce(result: int, initials: list[Expr], updates: list[Expr], sizes: tuple[Poly, ...]) -> Expr:
+def _reduce(
+    result: int, initials: list[Expr], updates: list[Expr], sizes: tuple[Poly, ...]
+) -> Expr:
     """One result of a reduction, with only the accumulators that it needs."""
     needed = [result]
     for number in needed:

@@ -51,7 +51,9 @@ def fold_constants(nests: list[Nest], written_elsewhere: set[Buffer]) -> list[Ne
     for nest in nests:
         for buffer in nest.written_buffers:
             all_writers = writers[buffer]
-            is_complete = all_writers[-1] is nest and not (buffer in written_elsewhere or buffer in read)
+            is_complete = all_writers[-1] is nest and not (
+                buffer in written_elsewhere or buffer in read
+            )
             if is_complete and (array := _evaluate_buffer(buffer, all_writers)) is not None:
                 buffer.role, buffer.contents, buffer.root = Role.CONSTANT, array.view, None
                 folded.update(all_writers)
@@ -65,7 +67,11 @@ def _evaluate_buffer(buffer: Buffer, writers: list[Nest]) -> Array | None:
         return None
     # A fill or a broadcast is cheaper to redo than to keep.
     inputs = sum(read.count.constant or 0 for nest in writers for read in nest.reads)
-    if not inputs or count > max(8 * inputs, _SMALL) or (count > _SMALL and any(map(_broadcasts, writers))):
+    if (
+        not inputs
+        or count > max(8 * inputs, _SMALL)
+        or (count > _SMALL and any(map(_broadcasts, writers)))
+    ):
         return None
     array = np.zeros(count, numpy_dtype(buffer.element))
     for nest in writers:
@@ -120,6 +126,8 @@ def _evaluate(expr: Expr, args: list[Array], nest: Nest) -> Array | None:
 
 def _view(flat: Array, access: Access, nest: Nest) -> Array:
     offset = access.address.without(nest.loops).estimate(0)
-    strides = [access.address.coefficient(name).estimate(0) * flat.strides[0] for name in nest.loops]
+    strides = [
+        access.address.coefficient(name).estimate(0) * flat.strides[0] for name in nest.loops
+    ]
     raw = flat[offset:].view(f"u{flat.itemsize}")
     return as_strided(raw, [size.estimate(0) for size in nest.sizes], strides).view(flat.dtype)

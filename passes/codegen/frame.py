@@ -66,6 +66,7 @@ class Parameter:
     is_late: bool = False
     """A result whose extents depend on data. The program allocates it."""
     is_key: bool = False
+    name: str | None = None
     position: Position | None = None
 
 

@@ -19,7 +19,9 @@ class Guards:
 
     def insert(self, function: ir.Operation) -> None:
         guarded = ("cf.assert", "memref.load", "memref.store", "math.ipowi", *_DIVISIONS)
-        for op in find_ops(function, lambda name: name in guarded or name.startswith("abut_ir.check")):
+        for op in find_ops(
+            function, lambda name: name in guarded or name.startswith("abut_ir.check")
+        ):
             with ir.InsertionPoint(op), op.location:
                 if op.name in _DIVISIONS:
                     self.guard_division(op)
@@ -29,12 +31,18 @@ class Guards:
                     self.guard_access(op)
                 else:
                     is_own = with_plain_names(op.name) == CheckOp.name
-                    message = op.attributes["message" if is_own else "msg"].value_bytes.decode(errors="replace")
-                    message = message if is_own else f"assertion failed: {message.replace('{}', '{ }')}"
+                    message = op.attributes["message" if is_own else "msg"].value_bytes.decode(
+                        errors="replace"
+                    )
+                    message = (
+                        message if is_own else f"assertion failed: {message.replace('{}', '{ }')}"
+                    )
                     self.require(op, op.operands[0], message, *list(op.operands)[1:])
                     op.erase()
 
-    def require(self, op: ir.Operation, condition: ir.Value, message: str, *shown: ir.Value) -> None:
+    def require(
+        self, op: ir.Operation, condition: ir.Value, message: str, *shown: ir.Value
+    ) -> None:
         number = self.signature.new_failure(message, position_of(op.location))
         values = [create("arith.index_cast", [value], ["i64"]).result for value in shown]
         values += [_constant(0, "i64")] * (CheckOp.MAX_VALUES - len(shown))
@@ -58,10 +66,15 @@ class Guards:
             return
         if isinstance(type, ir.ShapedType):
             raise Error(f"{op.name} on {type} is not supported", position_of(op.location))
-        self.require(op, _compare(divisor, _NOT_EQUAL, _constant(0, type)), "integer division by zero")
+        self.require(
+            op, _compare(divisor, _NOT_EQUAL, _constant(0, type)), "integer division by zero"
+        )
         if op.name in _SIGNED_DIVISIONS:
             least = _constant(-(2 ** (getattr(type, "width", 64) - 1)), type)
-            fits = [_compare(dividend, _NOT_EQUAL, least), _compare(divisor, _NOT_EQUAL, _constant(-1, type))]
+            fits = [
+                _compare(dividend, _NOT_EQUAL, least),
+                _compare(divisor, _NOT_EQUAL, _constant(-1, type)),
+            ]
             message = f"integer division overflows: the least {type} is divided by -1"
             self.require(op, create("arith.ori", fits, ["i1"]).result, message)
 
@@ -83,7 +96,13 @@ def _compare(left: ir.Value, predicate: str, right: ir.Value) -> ir.Value:
 
 def call(function: str, *arguments: ir.Value) -> None:
     segments = f"array<i32: {len(arguments)}, 0>"
-    create("llvm.call", arguments, callee=f"@{function}", op_bundle_sizes="array<i32>", operandSegmentSizes=segments)
+    create(
+        "llvm.call",
+        arguments,
+        callee=f"@{function}",
+        op_bundle_sizes="array<i32>",
+        operandSegmentSizes=segments,
+    )
 
 
 def is_check(op: ir.Operation) -> bool:
@@ -107,7 +126,9 @@ def expand_checks(module: ir.Module) -> None:
             with op.location, ir.InsertionPoint(failure):
                 call("abut_fail", frame, *report)
                 create("llvm.return" if is_llvm else "func.return")
-            branch = ir.Operation.create("cf.cond_br", [], [holds], segments, [rest, failure], ip=ir.InsertionPoint(op))
+            branch = ir.Operation.create(
+                "cf.cond_br", [], [holds], segments, [rest, failure], ip=ir.InsertionPoint(op)
+            )
             if current is not block:
                 current.append(branch)
             op.erase()

@@ -14,7 +14,9 @@ from .products import product_of
 _MAX_NODES = 60
 
 
-def inline_producers(nests: list[Nest], read_elsewhere: set[Buffer], only_copies: bool) -> list[Nest]:
+def inline_producers(
+    nests: list[Nest], read_elsewhere: set[Buffer], only_copies: bool
+) -> list[Nest]:
     """Inlines transposes, broadcasts and other moves; or also computations that have one reader."""
     readers = Counter(read.buffer for nest in nests for read in nest.reads)
     writers = Counter(write.buffer for nest in nests for write in nest.writes)
@@ -24,7 +26,11 @@ def inline_producers(nests: list[Nest], read_elsewhere: set[Buffer], only_copies
         # One load may stand in two reductions of different extents.
         uses = Counter(read.access for read in nest.reads)
         for read in nest.reads:
-            if is_private(read.buffer) and read.buffer not in read_elsewhere and uses[read.access] == 1:
+            if (
+                is_private(read.buffer)
+                and read.buffer not in read_elsewhere
+                and uses[read.access] == 1
+            ):
                 is_only_use = readers[read.buffer] == writers[read.buffer] == 1
                 value = _value_of(read, done[-WINDOW:], is_only_use and not only_copies)
                 if value and _can_compute(value[1], nest, read):

@@ -78,7 +78,9 @@ class KernelBuilder:
             return self._define(inputs, kernel.cycles, lambda t, w: kernel.write(t, w, stream))
 
         if not streamed or traffic.constant is not None:
-            return Launch(list(inputs.buffers), version(bool(streamed) and guess(traffic) > threshold))
+            return Launch(
+                list(inputs.buffers), version(bool(streamed) and guess(traffic) > threshold)
+            )
         versions = {"sle": version(False), "sgt": version(True)}
 
         def choose(code: Code, pointer_of: Callable[[Buffer], str]) -> None:
@@ -104,9 +106,16 @@ class KernelBuilder:
         broadcast, vector = nest.reductions[0].updates[0].args
         packed = vector.data if plan.packed else None
         local = replace(
-            plan, nest=nest, reduction=nest.reductions[0], broadcast=broadcast, vector=vector, packed=packed
+            plan,
+            nest=nest,
+            reduction=nest.reductions[0],
+            broadcast=broadcast,
+            vector=vector,
+            packed=packed,
         )
-        return Launch(list(inputs.buffers), self._define(inputs, plan.cycles, local.write, plan.nest.count))
+        return Launch(
+            list(inputs.buffers), self._define(inputs, plan.cycles, local.write, plan.nest.count)
+        )
 
     def _define(
         self,
@@ -119,13 +128,17 @@ class KernelBuilder:
         parameters = [(FRAME, POINTER), *((b.root, POINTER) for b in inputs.buffers.values())]
         parameters += inputs.scalars.items()
         for i, (name, type) in enumerate(parameters):
-            body.line(f"%{name} = llvm.load %{body.pointer('inputs', i, 'i64')} : {POINTER} -> {type}")
+            body.line(
+                f"%{name} = llvm.load %{body.pointer('inputs', i, 'i64')} : {POINTER} -> {type}"
+            )
         write(tasks, TileWriter(body, self.library, self.host))
         signature = [("inputs", POINTER), ("begin", "i64"), ("end", "i64")]
         function = self.library.define("kernel", signature, body)
 
         def emit(code: Code, pointer_of: Callable[[Buffer], str]) -> None:
-            pointers = [code.pointer(pointer_of(b), inputs.offsets[b], b.element) for b in inputs.buffers]
+            pointers = [
+                code.pointer(pointer_of(b), inputs.offsets[b], b.element) for b in inputs.buffers
+            ]
             values = [FRAME, *pointers, *inputs.scalars]
             for i, (value, (_, type)) in enumerate(zip(values, parameters, strict=True)):
                 code.store(value, code.pointer("inputs", i, "i64"), type)

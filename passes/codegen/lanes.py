@@ -17,13 +17,28 @@ from .host import Host
 from .products import combined_term
 
 _IDENTITIES = {"addf": -0.0, "mulf": 1, "addi": 0, "muli": 1, "xori": 0}
-_IDEMPOTENT = ("maximumf", "minimumf", "maxnumf", "minnumf", "maxsi", "minsi", "maxui", "minui", "andi", "ori")
+_IDEMPOTENT = (
+    "maximumf",
+    "minimumf",
+    "maxnumf",
+    "minnumf",
+    "maxsi",
+    "minsi",
+    "maxui",
+    "minui",
+    "andi",
+    "ori",
+)
 
 
 def reduces_across_lanes(reduction: Expr) -> bool:
     """Whether its own innermost loop is contiguous, and its order of operations free."""
     term, kind = combined_term(reduction), reduction.updates[0].op.removeprefix("arith.")
-    if not term or not reduction.data.sizes or (kind not in _IDENTITIES and kind not in _IDEMPOTENT):
+    if (
+        not term
+        or not reduction.data.sizes
+        or (kind not in _IDENTITIES and kind not in _IDEMPOTENT)
+    ):
         return False
     name, size = list(reduction.data.loops.items())[-1]
     strides = [e.data.address.coefficient(name) for e in walk([term]) if e.op == "load"]
@@ -107,7 +122,9 @@ class Lanes:
         return vectors.from_lanes(code, scalars, expr.type)
 
     def _step(self, expr: Expr, state: list[str]) -> list[str]:
-        for number, initial, value in zip(expr.data.accumulators, expr.initials, state, strict=True):
+        for number, initial, value in zip(
+            expr.data.accumulators, expr.initials, state, strict=True
+        ):
             self.values[Expr("accumulator", initial.type, data=number)] = value
         return self.evaluate(expr.updates)
 
@@ -115,7 +132,9 @@ class Lanes:
         """Each lane runs its own reduction, in the program's order."""
         types = [vector_type(initial.type, self.width) for initial in expr.initials]
 
-        def nest(loops: list[tuple[str, Poly]], indices: dict[str, Poly], state: list[str]) -> list[str]:
+        def nest(
+            loops: list[tuple[str, Poly]], indices: dict[str, Poly], state: list[str]
+        ) -> list[str]:
             if not loops:
                 return self.at(indices, self.variable, self.width)._step(expr, state)
             (name, size), *inner = loops
@@ -140,20 +159,29 @@ class Lanes:
             start = code.constant(int.from_bytes(bits, "little"), element, width)
         whole = size - code.remainder(size, width)
 
-        def nest(loops: list[tuple[str, Poly]], indices: dict[str, Poly], state: list[str]) -> list[str]:
+        def nest(
+            loops: list[tuple[str, Poly]], indices: dict[str, Poly], state: list[str]
+        ) -> list[str]:
             if loops:
                 (outer_name, outer_size), *inner = loops
                 return code.fold(
-                    (0, outer_size, 1), state, types, lambda i, now: nest(inner, {**indices, outer_name: i}, now)
+                    (0, outer_size, 1),
+                    state,
+                    types,
+                    lambda i, now: nest(inner, {**indices, outer_name: i}, now),
                 )
             return [
                 code.fold(
-                    (first, end, n), [value], [type],
+                    (first, end, n),
+                    [value],
+                    [type],
                     lambda i, now, n=n: self.at({**indices, name: i}, name, n)._step(expr, now),
                 )[0]
                 if first != end
                 else value
-                for first, end, n, value, type in zip((ZERO, whole), (whole, size), (width, 1), state, types, strict=True)
+                for first, end, n, value, type in zip(
+                    (ZERO, whole), (whole, size), (width, 1), state, types, strict=True
+                )
             ]
 
         wide, narrow = nest(outer, {}, [start, initial])

@@ -19,7 +19,9 @@ from .host import CACHE_LINE, is_x86
 from .options import Options
 from .precision import EXPM1_DECLARATION, keep_precision
 
-_STRUCTURED = "func.func(scf-forall-to-for,lower-affine,memref-expand,convert-bufferization-to-memref)"
+_STRUCTURED = (
+    "func.func(scf-forall-to-for,lower-affine,memref-expand,convert-bufferization-to-memref)"
+)
 _LOOPS = (
     "func.func(convert-linalg-to-loops,convert-vector-to-scf,expand-strided-metadata,lower-affine,"
     "convert-complex-to-standard)"
@@ -44,11 +46,13 @@ def thread_pool() -> str:
     return template("pool.mlir", pause=pause)
 
 
-def lower_module(
-    module: ir.Module, symbols: Mapping[str, str], options: Options, pool: str
-) -> dict[str, Signature]:
-    """Compiles the functions named in `symbols` under their new names, and drops the others."""
-    functions = {op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"}
+def build_drivers(
+    module: ir.Module, symbols: Mapping[str, str], options: Options, library: Library
+) -> dict[str, Driver]:
+    """Turns the functions named in `symbols` into drivers of their new names, and drops the rest."""
+    functions = {
+        op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"
+    }
     for name in symbols:
         _refuse_calls(functions[name])
     for name, function in functions.items():
@@ -59,11 +63,24 @@ def lower_module(
     run_passes(module, _STRUCTURED)
     keep_precision(module)
     globals = {op.attributes["sym_name"].value: op for op in ops_named(module, "memref.global")}
-    library, constants = Library(), _Constants(module)
+    constants = _Constants(module)
     drivers = {name: Driver(functions[name], globals, options) for name in symbols}
     for driver in drivers.values():
         driver.build(library, constants.symbol)
-    append(module, "\n".join([template("support.mlir", heap=int(Field.HEAP)), pool, EXPM1_DECLARATION, str(library)]))
+    return drivers
+
+
+def lower_module(
+    module: ir.Module, symbols: Mapping[str, str], options: Options, pool: str
+) -> dict[str, Signature]:
+    """`pool` is the text that defines or declares the thread pool."""
+    drivers = build_drivers(module, symbols, options, library := Library())
+    append(
+        module,
+        "\n".join(
+            [template("support.mlir", heap=int(Field.HEAP)), pool, EXPM1_DECLARATION, str(library)]
+        ),
+    )
     _copies_to_linalg(module)
     run_passes(module, "func.func(canonicalize),symbol-dce")
     if any(op.parent.name != "func.func" for op in ops_named(module, "memref.alloc")):
@@ -71,7 +88,11 @@ def lower_module(
         run_passes(module, "func.func(buffer-deallocation-pipeline)")
         _copies_to_linalg(module)
     for name, driver in drivers.items():
-        driver.function = next(op for op in ops_named(module, "func.func") if op.attributes["sym_name"].value == symbols[name])
+        driver.function = next(
+            op
+            for op in ops_named(module, "func.func")
+            if op.attributes["sym_name"].value == symbols[name]
+        )
         driver.use_heap()
     finish(module)
     return {name: driver.signature for name, driver in drivers.items()}
@@ -80,9 +101,14 @@ def lower_module(
 def finish(module: ir.Module) -> None:
     """Lowers structured code on vectors and pointers."""
     run_passes(module, _LOOPS)
-    if "bf16" in module.operation.get_asm(large_elements_limit=0, large_resource_limit=0, assume_verified=True):
+    if "bf16" in module.operation.get_asm(
+        large_elements_limit=0, large_resource_limit=0, assume_verified=True
+    ):
         run_passes(module, _BF16)
-    run_passes(module, ("convert-math-to-funcs," if ops_named(module, "math.ipowi") else "") + "convert-scf-to-cf")
+    run_passes(
+        module,
+        ("convert-math-to-funcs," if ops_named(module, "math.ipowi") else "") + "convert-scf-to-cf",
+    )
     expand_checks(module)
     run_passes(module, _TO_LLVM)
     for op in find_ops(module, lambda name: not name.startswith(("llvm.", "builtin.module"))):
@@ -102,7 +128,10 @@ def _refuse_calls(function: ir.Operation) -> None:
         message = "cannot compile a call that was not inlined: its callee is external or recursive"
         raise Error(message, position_of(op.location))
     if len(function.regions[0].blocks) != 1:
-        raise Error("cannot compile a function without structured control flow", position_of(function.location))
+        raise Error(
+            "cannot compile a function without structured control flow",
+            position_of(function.location),
+        )
 
 
 def _copies_to_linalg(module: ir.Module) -> None:
@@ -130,7 +159,10 @@ class _Constants:
             data = np.asarray(buffer.contents()).view(np.int8)
             name = self.symbols[buffer] = f"abut_constant_{len(self.symbols)}"
             array = f"!llvm.array<{data.size} x i8>"
-            append(self.module, f"llvm.mlir.global private constant @{name}() {{alignment = {CACHE_LINE}}} : {array}")
+            append(
+                self.module,
+                f"llvm.mlir.global private constant @{name}() {{alignment = {CACHE_LINE}}} : {array}",
+            )
             type = ir.Type.parse(f"tensor<{data.size}xi8>")
             self.module.body.operations[-1].attributes["value"] = (
                 ir.DenseResourceElementsAttr.get_from_buffer(data, name, type)

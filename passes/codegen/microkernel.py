@@ -49,7 +49,9 @@ class Microkernel:
                 integers[f"stride{d}"], step = step, Poly.of(f"stride{d}")
             loops.append((Poly.of(size), step))
         code, total = Code(), Poly.of("rows")
-        short = code.minimum(code.remainder(code.ceiling(total, ROWS) * ROWS - total, ROWS) * (ROWS - 1), total)
+        short = code.minimum(
+            code.remainder(code.ceiling(total, ROWS) * ROWS - total, ROWS) * (ROWS - 1), total
+        )
         for first, end, height in ((ZERO, short, ROWS - 1), (short, total, ROWS)):
             with code.loop(first, end, height) as row:
                 self._block(code, row, height, loops)
@@ -71,7 +73,10 @@ class Microkernel:
             for start in starts:
                 scalar = code.load(code.pointer(start, along, element), element, size)
                 spread = broadcast(code, scalar, element, self.lanes)
-                updated += [self._multiply_add(code, spread, vector, sums[len(updated) + j]) for j, vector in enumerate(panel)]
+                updated += [
+                    self._multiply_add(code, spread, vector, sums[len(updated) + j])
+                    for j, vector in enumerate(panel)
+                ]
             return updated
 
         def nest(depth: int, along: Poly, position: Poly, sums: list[str]) -> list[str]:
@@ -102,5 +107,7 @@ class Microkernel:
     def _multiply_add(self, code: Code, a: str, b: str, sum: str) -> str:
         type = vector_type(self.element, self.lanes)
         if "f" in self.element:
-            return code.value(f"llvm.intr.fmuladd(%{a}, %{b}, %{sum}) : ({type}, {type}, {type}) -> {type}")
+            return code.value(
+                f"llvm.intr.fmuladd(%{a}, %{b}, %{sum}) : ({type}, {type}, {type}) -> {type}"
+            )
         return code.op("arith.addi", type, sum, code.op("arith.muli", type, a, b))

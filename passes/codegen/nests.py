@@ -112,7 +112,9 @@ class Nest:
 
     def coalesce(self, first: int = 0) -> Nest:
         """Merges the neighbouring loops, from `first` on, that every access walks as one."""
-        sizes, values = merge_loops("i", self.sizes, self.polynomials, range(first, len(self.sizes)))
+        sizes, values = merge_loops(
+            "i", self.sizes, self.polynomials, range(first, len(self.sizes))
+        )
         return self if len(sizes) == len(self.sizes) else self.reindex(sizes, values)
 
 

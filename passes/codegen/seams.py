@@ -35,8 +35,12 @@ def unroll_short_reductions(nest: Nest) -> Nest:
             return None
         state = dict(zip(expr.data.accumulators, expr.initials, strict=True))
         for point in product(*(range(size or 0) for size in sizes)):
-            step = substitute(expr.updates, dict(zip(expr.data.loops, map(Poly.of, point), strict=True)))
-            step = rewrite(step, lambda e, now=state: now[e.data] if e.op == "accumulator" else None)
+            step = substitute(
+                expr.updates, dict(zip(expr.data.loops, map(Poly.of, point), strict=True))
+            )
+            step = rewrite(
+                step, lambda e, now=state: now[e.data] if e.op == "accumulator" else None
+            )
             state = dict(zip(state, step, strict=True))
         return next(iter(state.values()))
 
@@ -54,7 +58,9 @@ def unroll_narrow_loops(nest: Nest) -> list[Nest]:
         return [nest]
     # The uncoalesced loops are the ones that its siblings have.
     nest = nest if nest.sizes[-1] == width else merged
-    return [nest.restrict(len(nest.sizes) - 1, Poly.of(i), Poly.of(1)).normalize() for i in range(width)]
+    return [
+        nest.restrict(len(nest.sizes) - 1, Poly.of(i), Poly.of(1)).normalize() for i in range(width)
+    ]
 
 
 def cut_at_seams(nests: list[Nest]) -> list[Nest]:
@@ -62,7 +68,9 @@ def cut_at_seams(nests: list[Nest]) -> list[Nest]:
     done: list[Nest] = []
     for at, nest in enumerate(nests):
         written = [w for each in done[-WINDOW:] if not each.reductions for w in each.writes]
-        read = [r for each in nests[at + 1 : at + WINDOW] if not each.reductions for r in each.reads]
+        read = [
+            r for each in nests[at + 1 : at + WINDOW] if not each.reductions for r in each.reads
+        ]
         cut = None
         if not nest.reductions:
             cuts = [_seams(whole, written, must_tile=True) for whole in nest.reads]
@@ -77,15 +85,21 @@ def cut_at_seams(nests: list[Nest]) -> list[Nest]:
     return done
 
 
-def _seams(whole: Footprint, parts: list[Footprint], must_tile: bool) -> tuple[str, list[Poly]] | None:
+def _seams(
+    whole: Footprint, parts: list[Footprint], must_tile: bool
+) -> tuple[str, list[Poly]] | None:
     """A loop of `whole` along which some of `parts` are slabs of it, and where they begin and end."""
     slabs: dict[str, dict[Poly, Poly]] = defaultdict(dict)
-    for part in parts if len(whole.strides) == len(whole.loops) and "any" not in whole.loops else ():
+    for part in (
+        parts if len(whole.strides) == len(whole.loops) and "any" not in whole.loops else ()
+    ):
         if part.buffer is not whole.buffer or part.count != Poly.product(part.loops.values()):
             continue
         coordinates = part.coordinates_in(whole) or {}
         spans = {name: bounds(value, part.loops) for name, value in coordinates.items()}
-        partial = [(n, span) for n, span in spans.items() if span and span != (ZERO, whole.loops[n])]
+        partial = [
+            (n, span) for n, span in spans.items() if span and span != (ZERO, whole.loops[n])
+        ]
         if len(partial) == 1:
             ((name, (start, end)),) = partial
             if part.count * whole.loops[name] == whole.count * (end - start):

@@ -70,26 +70,34 @@ class Segments:
 
     def _note_escapes(self, op: ir.Operation, is_last: bool) -> None:
         gives_memory = op.name.startswith(("memref.extract_", "builtin.", "bufferization."))
-        gives_memory |= any(isinstance(r.type, ir.MemRefType | ir.UnrankedMemRefType) for r in op.results)
+        gives_memory |= any(
+            isinstance(r.type, ir.MemRefType | ir.UnrankedMemRefType) for r in op.results
+        )
         for operand in op.operands:
             if view := self.views.known(operand):
                 view.buffer.escapes = True
                 self.users[view.buffer].append(op)
-                if gives_memory or is_last or op.regions and not op.name.startswith("linalg."):
+                if gives_memory or is_last or (op.regions and not op.name.startswith("linalg.")):
                     self.handed_on.add(view.buffer)
 
     def replace(self, builder: KernelBuilder, constant: Callable[[Buffer], str]) -> None:
-        touched = [{b for n in s.nests.values() for b in n.read_buffers | n.written_buffers} for s in self.found]
+        touched = [
+            {b for n in s.nests.values() for b in n.read_buffers | n.written_buffers}
+            for s in self.found
+        ]
         counts = Counter(buffer for buffers in touched for buffer in buffers)
         for segment, buffers in zip(self.found, touched, strict=True):
             # A buffer from outside a loop carries its contents from one iteration to the next.
             shared = {
                 b
                 for b in buffers
-                if counts[b] > 1 or (b.role is Role.TEMPORARY and b.root.owner.operation.block != segment.end.block)
+                if counts[b] > 1
+                or (b.role is Role.TEMPORARY and b.root.owner.operation.block != segment.end.block)
             }
             nests = fold_constants([n for n in segment.nests.values() if n.count != 0], shared)
-            for launch in builder.launches(optimize(nests, shared) if builder.fuse else nests, shared):
+            for launch in builder.launches(
+                optimize(nests, shared) if builder.fuse else nests, shared
+            ):
                 self._call(launch, segment.end, constant)
             for op in segment.nests:
                 op.erase()

@@ -31,7 +31,9 @@ def find_slots(
         if i is None or i in found or target.buffer not in results or target.buffer.escapes:
             continue
         wide = [d for d, size in enumerate(source.sizes) if size != 1]
-        own = [(n, s) for n, s in zip(arguments[i].sizes, arguments[i].strides, strict=True) if n != 1]
+        own = [
+            (n, s) for n, s in zip(arguments[i].sizes, arguments[i].strides, strict=True) if n != 1
+        ]
         if source.offset != 0 or own != [(source.sizes[d], source.strides[d]) for d in wide]:
             continue
         others = (w for other in nests.values() if other is not nest for w in other.writes)

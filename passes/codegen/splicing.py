@@ -67,9 +67,7 @@ def address_of(code: Code, memref: str, type: object) -> str:
     return code.convert("llvm.inttoptr", address, "i64", POINTER)
 
 
-def as_memref(
-    code: Code, pointer: str, sizes: Sequence[Poly], type: object
-) -> tuple[str, object]:
+def as_memref(code: Code, pointer: str, sizes: Sequence[Poly], type: object) -> tuple[str, object]:
     """A contiguous memref at `pointer`, built as the descriptor that it lowers to."""
     arrays = f", array<{len(sizes)} x i64>" * 2 if sizes else ""
     struct = f"!llvm.struct<(ptr, ptr, i64{arrays})>"
@@ -79,4 +77,6 @@ def as_memref(
     descriptor = code.value(f"llvm.mlir.poison : {struct}")
     for position, value in entries.items():
         descriptor = code.value(f"llvm.insertvalue %{value}, %{descriptor}[{position}] : {struct}")
-    return code.value(f"builtin.unrealized_conversion_cast %{descriptor} : {struct} to {type}"), type
+    return code.value(
+        f"builtin.unrealized_conversion_cast %{descriptor} : {struct} to {type}"
+    ), type

@@ -42,7 +42,9 @@ class Storage:
     splicer: Splicer
     block: ir.Block
 
-    def require_size(self, code: Code, sizes: Sequence[Poly], type: ir.MemRefType, at: ir.Operation) -> None:
+    def require_size(
+        self, code: Code, sizes: Sequence[Poly], type: ir.MemRefType, at: ir.Operation
+    ) -> None:
         """In floating point, since the product of the extents may not fit in an integer."""
         if all(size.constant is not None for size in sizes):
             return
@@ -57,22 +59,31 @@ class Storage:
         number = self.signature.new_failure(message, position_of(at.location))
         require(code, code.op("arith.cmpf ole,", "f64", total, limit), number, *shown)
 
-    def heap_block(self, code: Code, sizes: Sequence[Poly], type: ir.MemRefType, at: ir.Operation) -> str:
+    def heap_block(
+        self, code: Code, sizes: Sequence[Poly], type: ir.MemRefType, at: ir.Operation
+    ) -> str:
         self.signature.uses_heap = True
         self.require_size(code, sizes, type, at)
-        size, blocks = Poly.product(sizes) * item_bytes(type), code.pointer(FRAME, Field.HEAP, "i64")
+        size, blocks = (
+            Poly.product(sizes) * item_bytes(type),
+            code.pointer(FRAME, Field.HEAP, "i64"),
+        )
         pointer = code.call("abut_allocate", (blocks, POINTER), size, result=POINTER)
         address = Poly.of(code.convert("llvm.ptrtoint", pointer, POINTER, "i64"))
         number = self.signature.new_failure("cannot allocate {} bytes", position_of(at.location))
         require(code, code.compare(address, "ne", 0), number, size)
         return pointer
 
-    def replace(self, alloc: ir.Operation, sizes: Sequence[Poly], locate: Callable[[Code], str]) -> None:
+    def replace(
+        self, alloc: ir.Operation, sizes: Sequence[Poly], locate: Callable[[Code], str]
+    ) -> None:
         code = Code()
         array = as_memref(code, locate(code), sizes, alloc.result.type)
         alloc.result.replace_all_uses_with(self.splicer.insert(code, alloc, [array])[0])
 
-    def place_in_workspace(self, temporaries: list[Temporary], code: Code, at: ir.Operation, check: bool) -> Poly:
+    def place_in_workspace(
+        self, temporaries: list[Temporary], code: Code, at: ir.Operation, check: bool
+    ) -> Poly:
         """Returns the size of the workspace. `code`, which runs first, computes dynamic offsets."""
         steps = {op: i for i, op in enumerate(ops_in(self.block))}
 
@@ -96,7 +107,10 @@ class Storage:
             planned = arena.plan_offsets(intervals)
             if check:
                 arena.check_offsets(intervals, planned)
-            used = max((arena.aligned(o + i.bytes) for o, i in zip(planned, intervals, strict=True)), default=0)
+            used = max(
+                (arena.aligned(o + i.bytes) for o, i in zip(planned, intervals, strict=True)),
+                default=0,
+            )
             if size is None:
                 self.signature.live_bytes = arena.peak_bytes(intervals)
                 offsets += [Poly.of(offset) for offset in planned]
@@ -109,10 +123,16 @@ class Storage:
         polys = [*offsets, total]
         names = sorted({name for poly in polys for name in poly.names})
         values = self.splicer.insert(code, at, [(name, "i64") for name in names])
-        renamed = {n: Poly.of(self.splicer.name(v, "s")) for n, v in zip(names, values, strict=True)}
-        for each, offset in zip((t for group in groups.values() for t in group), offsets, strict=True):
+        renamed = {
+            n: Poly.of(self.splicer.name(v, "s")) for n, v in zip(names, values, strict=True)
+        }
+        for each, offset in zip(
+            (t for group in groups.values() for t in group), offsets, strict=True
+        ):
             place = offset.substitute(renamed)
             self.replace(
-                each.alloc, each.sizes, lambda c, p=place: c.pointer(read_pointer(c, Field.WORKSPACE), p, "i8")
+                each.alloc,
+                each.sizes,
+                lambda c, p=place: c.pointer(read_pointer(c, Field.WORKSPACE), p, "i8"),
             )
         return total.substitute(renamed)

@@ -48,7 +48,9 @@ class Tiling:
         return {n: code.ceiling(s, self.block) if n == self.blocked else s for n, s in cut.items()}
 
     def tile(self, numbers: Mapping[str, Poly], writer: TileWriter) -> Tile:
-        starts = dict.fromkeys(self.inner, ZERO) | {n: numbers[n] for n in self.loops if n in numbers}
+        starts = dict.fromkeys(self.inner, ZERO) | {
+            n: numbers[n] for n in self.loops if n in numbers
+        }
         if not self.loops:
             return Tile(self, starts, ONE)
         starts[self.blocked] *= self.block

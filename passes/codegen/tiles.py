@@ -30,7 +30,8 @@ def transposed_loads(nest: Nest) -> tuple[int, list[Expr]] | None:
     scattered = [
         expr
         for expr in nest.nodes
-        if expr.op == "load" and abs(guess(expr.data.address.coefficient(f"i{last}"))) > MAX_INTERLEAVE
+        if expr.op == "load"
+        and abs(guess(expr.data.address.coefficient(f"i{last}"))) > MAX_INTERLEAVE
     ]
     for d in reversed(range(last)):
         found = [expr for expr in scattered if expr.data.address.coefficient(f"i{d}") == 1]
@@ -55,7 +56,9 @@ class TileWriter:
         self, source: Access, pitch: Poly, target: Access, new_pitch: Poly | int, *shape: Poly
     ) -> None:
         function = vectors.transposer(self.library, source.buffer.element)
-        self.code.call(function, self.pointer(source), pitch, self.pointer(target), new_pitch, *shape)
+        self.code.call(
+            function, self.pointer(source), pitch, self.pointer(target), new_pitch, *shape
+        )
 
     @contextmanager
     def loops(self, loops: Mapping[str, Poly]) -> Iterator[dict[str, Poly]]:
@@ -94,13 +97,22 @@ class TileWriter:
             if is_copy and target.address.coefficient(along) == 1:
                 source, new_pitch = value.data, target.address.coefficient(across)
                 step = source.address.coefficient(along)
-                self.transpose(source.substitute(start), step, target.substitute(start), new_pitch, columns, rows)
+                self.transpose(
+                    source.substitute(start),
+                    step,
+                    target.substitute(start),
+                    new_pitch,
+                    columns,
+                    rows,
+                )
                 return
             staged = {}
             for expr in loads:
                 tile = self.scratch(expr.type, _TRANSPOSED_ROWS * pitch)
                 step = expr.data.address.coefficient(along)
-                self.transpose(expr.data.substitute(start), step, Access(tile, ZERO), pitch, columns, rows)
+                self.transpose(
+                    expr.data.substitute(start), step, Access(tile, ZERO), pitch, columns, rows
+                )
                 place = (Poly.of(across) - start[across]) * pitch + Poly.of(along) - start[along]
                 staged[expr] = load(Access(tile, place))
             inside = {across: start[across] + Poly.of("i0"), along: start[along] + Poly.of("i1")}
@@ -148,7 +160,10 @@ class TileWriter:
         if any(overlapping(nest.reads, nest.writes)):
             lanes.evaluate(nest.stores.values())
         for group in _interleaved(list(nest.stores), lanes):
-            values, stride = lanes.evaluate(nest.stores[a] for a in group), lanes.stride(group[0].address)
+            values, stride = (
+                lanes.evaluate(nest.stores[a] for a in group),
+                lanes.stride(group[0].address),
+            )
             element = group[0].buffer.element
             vectors.write(self.code, values, lanes.pointer(group[0]), stride, element, lanes.width)
 
@@ -156,12 +171,16 @@ class TileWriter:
         code, (holds, *shown) = self.code, operands
         if width > 1:
             # The values of the first lane that fails.
-            failed = code.op("arith.xori", vector_type("i1", width), holds, code.constant(1, "i1", width))
+            failed = code.op(
+                "arith.xori", vector_type("i1", width), holds, code.constant(1, "i1", width)
+            )
             mask = code.convert("llvm.bitcast", failed, vector_type("i1", width), f"i{width}")
             holds = code.op("arith.cmpi eq,", f"i{width}", mask, code.constant(0, f"i{width}"))
             first = code.op("math.cttz", f"i{width}", mask)
             type = vector_type("i64", width)
-            shown = [code.pure(f"llvm.extractelement %{v}[%{first} : i{width}] : {type}") for v in shown]
+            shown = [
+                code.pure(f"llvm.extractelement %{v}[%{first} : i{width}] : {type}") for v in shown
+            ]
         require(code, holds, number, *map(Poly.of, shown))
 
 

@@ -25,7 +25,9 @@ def broadcast(code: Code, scalar: str, element: str, width: int) -> str:
 def lane(code: Code, vector: str, index: int, element: str, width: int) -> str:
     if width == 1:
         return vector
-    return code.pure(f"vector.extract %{vector}[{index}] : {element} from {vector_type(element, width)}")
+    return code.pure(
+        f"vector.extract %{vector}[{index}] : {element} from {vector_type(element, width)}"
+    )
 
 
 def from_lanes(code: Code, scalars: Sequence[str], element: str) -> str:
@@ -118,9 +120,18 @@ def transposer(library: Library, element: str) -> str:
         type, half = vector_type(raw, n // 2), n // 2
         for side in (0, half):
             halves = [code.load(places(row + i, column + side)[0], type, size) for i in range(n)]
-            v = [shuffle(code, halves[i], halves[i + half], range(n), raw, half) for i in range(half)]
+            v = [
+                shuffle(code, halves[i], halves[i + half], range(n), raw, half) for i in range(half)
+            ]
             pairs = [
-                shuffle(code, v[i], v[i + 1], [k, k + 8, k + 1, k + 9, k + 4, k + 12, k + 5, k + 13], raw, n)
+                shuffle(
+                    code,
+                    v[i],
+                    v[i + 1],
+                    [k, k + 8, k + 1, k + 9, k + 4, k + 12, k + 5, k + 13],
+                    raw,
+                    n,
+                )
                 for k in (0, 2)
                 for i in (0, 2)
             ]
@@ -157,6 +168,10 @@ def streamer(library: Library) -> str:
         with code.loop(done, done + amount, width) as at:
             value = code.load(code.pointer("source", at, "i8"), type, 1)
             flags = f"alignment = {width}" + (", nontemporal" if width > 1 else "")
-            code.line(f"llvm.store %{value}, %{code.pointer('target', at, 'i8')} {{{flags}}} : {type}, {POINTER}")
+            code.line(
+                f"llvm.store %{value}, %{code.pointer('target', at, 'i8')} {{{flags}}} : {type}, {POINTER}"
+            )
         done = Poly.of(code.integer(done + amount))
-    return library.define("stream", [("source", POINTER), ("target", POINTER), ("bytes", "i64")], code)
+    return library.define(
+        "stream", [("source", POINTER), ("target", POINTER), ("bytes", "i64")], code
+    )

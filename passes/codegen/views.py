@@ -33,7 +33,9 @@ class View:
     @property
     def is_contiguous(self) -> bool:
         dense = row_major_strides(self.sizes)
-        return all(n == 1 or a == b for n, a, b in zip(self.sizes, self.strides, dense, strict=True))
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.sizes, self.strides, dense, strict=True)
+        )
 
     @property
     def is_whole(self) -> bool:
@@ -98,7 +100,6 @@ class Views:
     def known(self, value: ir.Value) -> View | None:
         return self._views.get(value)
 
-
     def _integer_of(self, op: ir.Operation) -> Poly | None:
         if op.name == "arith.constant":
             return Poly.of(op.attributes["value"].value)
@@ -111,7 +112,10 @@ class Views:
             return self.integer(op.operands[0])
         if op.name in ("arith.addi", "arith.subi", "arith.muli"):
             return combine(op.name, *map(self.integer, op.operands))
-        if op.name in ("arith.divui", "arith.shrui") and (self.integer(op.operands[1]).constant or 0) > 1:
+        if (
+            op.name in ("arith.divui", "arith.shrui")
+            and (self.integer(op.operands[1]).constant or 0) > 1
+        ):
             return Poly.of(self.splicer.name(op.results[0], "n"))
         return None
 
@@ -130,13 +134,17 @@ class Views:
         source = self[next(operands)]
         if op.name == "memref.cast":
             pairs = zip(source.sizes, result.type.shape, strict=True)
-            return replace(source, sizes=tuple(s if n == _DYNAMIC else Poly.of(n) for s, n in pairs))
+            return replace(
+                source, sizes=tuple(s if n == _DYNAMIC else Poly.of(n) for s, n in pairs)
+            )
         if op.name == "memref.subview":
             lists = [op.attributes[f"static_{name}"] for name in ("offsets", "sizes", "strides")]
             offsets, sizes, steps = [self._mixed(list(static), operands) for static in lists]
             kept = _kept_dimensions(list(lists[1]), result.type.shape)
             strides = tuple(source.strides[d] * steps[d] for d in kept)
-            return View(source.buffer, source.at(offsets).address, tuple(sizes[d] for d in kept), strides)
+            return View(
+                source.buffer, source.at(offsets).address, tuple(sizes[d] for d in kept), strides
+            )
         groups = [[d.value for d in group] for group in op.attributes["reassociation"]]
         if op.name == "memref.collapse_shape":
             return _collapse(source, groups)
@@ -156,7 +164,11 @@ class Views:
         @cache
         def contents():
             flat = elements_of(definition.attributes["initial_value"], resources=True)
-            return flat if flat is None or flat.size != 1 else flat.repeat(view.buffer.count.estimate(0))
+            return (
+                flat
+                if flat is None or flat.size != 1
+                else flat.repeat(view.buffer.count.estimate(0))
+            )
 
         view.buffer.contents = contents
         return view
@@ -167,11 +179,15 @@ class Views:
         place = ir.InsertionPoint.after(op) if op else ir.InsertionPoint.at_block_begin(value.owner)
         base = ir.MemRefType.get([], type.element_type, memory_space=type.memory_space)
         results = [base, *[index] * (1 + 2 * type.rank)]
-        metadata = ir.Operation.create("memref.extract_strided_metadata", results, [value], ip=place)
+        metadata = ir.Operation.create(
+            "memref.extract_strided_metadata", results, [value], ip=place
+        )
         strides, offset = type.get_strides_and_offset()
         static = [offset, *type.shape, *strides]
         polys = [
-            Poly.of(self.splicer.name(v, "n" if 0 < i <= type.rank else "s") if n == _DYNAMIC else n)
+            Poly.of(
+                self.splicer.name(v, "n" if 0 < i <= type.rank else "s") if n == _DYNAMIC else n
+            )
             for i, (n, v) in enumerate(zip(static, list(metadata.results)[1:], strict=True))
         ]
         sizes = polys[1 : 1 + type.rank]

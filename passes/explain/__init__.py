@@ -1,0 +1,1 @@
+"""What placement did, as text, JSON and a picture."""

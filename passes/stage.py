@@ -1,0 +1,42 @@
+"""abut as one stage of another compiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..bridge.source import Source
+from ..dialect.diagnostics import Diagnostic, Error
+from .compilation import Compilation
+from .pipelines import to_level
+from .registry import LEVELS
+
+
+@dataclass(frozen=True)
+class Lowered:
+    text: str | None
+    """The MLIR text of the result, or None if there was an error."""
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def ok(self) -> bool:
+        return self.text is not None
+
+
+def lower(
+    source: Any, level: str = "buffers", *, generic: bool = False, locations: bool = False
+) -> Lowered:
+    """Lowers MLIR text, a path, an xDSL module or a module of any MLIR bindings to `level`.
+
+    `level` is "linalg", "buffers" or "llvm". The source is not changed, and faults in it come back
+    as diagnostics. The result is text, the one form that all these libraries can read.
+    """
+    if level not in LEVELS:
+        raise Error(f"unknown level {level!r}; choose one of {', '.join(LEVELS)}")
+    try:
+        unit = Compilation(Source.of(source), allow_unregistered=True)
+        unit.run(to_level(level))
+        with unit.active():
+            return Lowered(unit.text(generic, locations), tuple(unit.remarks))
+    except Error as error:
+        return Lowered(None, tuple(error.diagnostics))

@@ -1,0 +1,119 @@
+"""Arguments and results in numpy's files, which are never unpickled."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..dialect.diagnostics import Error, Position
+from ..passes.codegen.frame import Parameter
+from . import arrays
+from .arrays import Array
+from .program import Program
+
+
+def parameters_of(program: Program) -> tuple[list[Parameter], list[Parameter]]:
+    return program._inputs, program._signature.results
+
+
+def load(paths: Sequence[str], parameters: Sequence[Parameter], prefix: str) -> list[Array]:
+    """Arrays named as in the ONNX model, else `{prefix}0`, ..., else all in the order saved."""
+    loaded = [array for path in paths for array in _load_one(path, parameters, prefix)]
+    if len(loaded) != len(parameters):
+        role = "arguments" if prefix == "in" else "results"
+        message = f"found {len(loaded)} arrays, but the program has {len(parameters)} {role}"
+        raise Error(message, Position(paths[0]))
+    # numpy saves bfloat16 as two raw bytes.
+    pairs = zip(loaded, parameters, strict=True)
+    return [
+        a.view(p.dtype) if a.dtype == "V2" and p.dtype.name == "bfloat16" else a for a, p in pairs
+    ]
+
+
+def _load_one(path: str, parameters: Sequence[Parameter], prefix: str) -> list[Array]:
+    try:
+        content = np.load(path, allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return [content]
+        with content:
+            names = [each.name for each in parameters]
+            numbered = [name for name in content.files if re.fullmatch(rf"{prefix}\d+", name)]
+            if not all(name in content.files for name in names):
+                names = [f"{prefix}{i}" for i in range(len(numbered))] or content.files
+            return [np.asarray(content[name]) for name in names]
+    except OSError as error:
+        raise Error(f"cannot read the file: {error.strerror or error}", Position(path)) from None
+    except Exception as error:  # numpy, zipfile and zlib each have their own.
+        reason = (
+            "it is no numpy file, or holds pickled objects" if "pickle" in str(error) else error
+        )
+        raise Error(f"cannot read arrays from the file: {reason}", Position(path)) from None
+
+
+def save(path: Path, results: Sequence[Array]) -> None:
+    if path.suffix == ".npy" and len(results) != 1:
+        raise Error(
+            f"a .npy file holds one array, not {len(results)}; use .npz", Position(str(path))
+        )
+    with path.open("wb") as file:
+        if path.suffix == ".npy":
+            np.save(file, results[0])
+        else:
+            np.savez(
+                file, allow_pickle=False, **{f"out{i}": each for i, each in enumerate(results)}
+            )
+
+
+def random_arguments(
+    parameters: Sequence[Parameter], seed: int, dynamic_extent: int
+) -> list[Array]:
+    """Normal floats, except that vectors, which may be variances, are in [0.5, 1.5).
+
+    Integers, which may be indices, are 0 or 1.
+    """
+    generator, made = np.random.default_rng(seed), []
+    for i, each in enumerate(parameters):
+        shape = [dynamic_extent if extent is None else extent for extent in each.shape]
+        made.append(array := arrays.empty(shape, each.dtype, f"argument {i}"))
+        if each.dtype.kind in "biu":
+            array[...] = generator.integers(0, 2, shape, np.uint8)
+        else:
+            array[...] = (
+                generator.random(shape) + 0.5
+                if len(shape) == 1
+                else generator.standard_normal(shape, np.float32)
+            )
+    return made
+
+
+def summarize(array: Array) -> str:
+    first = ", ".join(str(value) for value in array.flat[:4]) + ", ..." * (array.size > 4)
+    return f"{array.dtype} {array.shape} [{first}]"
+
+
+def compare(
+    results: Sequence[Array], expected: Sequence[Array], rtol: float, atol: float, file: str
+) -> None:
+    for i, (got, wanted) in enumerate(zip(results, expected, strict=True)):
+        if got.dtype.kind == "i" and wanted.dtype.kind == "u" and got.itemsize == wanted.itemsize:
+            got = got.view(wanted.dtype)
+        if got.shape != wanted.shape or got.dtype != wanted.dtype:
+            message = f"result {i} is {got.dtype} {got.shape}, but {wanted.dtype} {wanted.shape} is expected"
+            raise Error(message, Position(file))
+        if got.dtype.kind in "biu":
+            wrong = got != wanted
+        else:
+            wide = [
+                each.astype(np.float32) if each.itemsize == 2 else each for each in (got, wanted)
+            ]
+            wrong = ~np.isclose(*wide, rtol=rtol, atol=atol, equal_nan=True)
+        if wrong.any():
+            at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+            raise Error(
+                f"result {i} differs in {wrong.sum()} of {wrong.size} elements; at {list(at)} it is"
+                f" {got[at]}, but {wanted[at]} is expected",
+                Position(file),
+            )

@@ -1,0 +1,36 @@
+"""abut-compile: writes an object file and its C header."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from .common import ArgumentParser, compiling, exit_status, refuse_overwriting
+
+
+def _run(options: argparse.Namespace) -> bool:
+    from ..runtime.object_file import compile_object
+
+    header_path = options.output.with_suffix(".h")
+    refuse_overwriting([options.output, header_path], [options.file])
+    prefix = options.prefix or re.sub(r"\W|^(?=\d)", "_", options.output.stem, flags=re.ASCII)
+    with compiling(options) as entry:
+        code, header = compile_object(entry, prefix)
+    options.output.write_bytes(code)
+    header_path.write_text(header)
+    return True
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = ArgumentParser("abut-compile", "Compiles a program to an object file for this CPU.")
+    parser.add_entry_options()
+    parser.add_argument(
+        "-o", dest="output", type=Path, required=True, help="model.o; model.h goes beside it"
+    )
+    parser.add_argument("--prefix", help="of the C names; by default the output's name")
+    options = parser.parse_args(arguments)
+    if options.output.suffix == ".h" or not options.output.name:
+        parser.error("-o names the object file; the header is written beside it")
+    return exit_status(lambda: _run(options))

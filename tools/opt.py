@@ -1,0 +1,151 @@
+"""abut-opt: runs passes over a program, with the habits of mlir-opt and xdsl-opt."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..passes.registry import LEVELS, PASSES
+from .common import ArgumentParser, exit_status, print_timings, read_source, refuse_overwriting
+
+if TYPE_CHECKING:
+    from ..bridge.source import Source
+    from ..dialect.diagnostics import Diagnostic
+
+_SPLIT_MARKER = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser("abut-opt", "Runs passes over MLIR that may hold abut ops.")
+    parser.add_argument("-o", dest="output", default="-", help="written only if all went well")
+    for flag, help in {
+        "--split-input-file": "treat the pieces between '// -----' lines separately",
+        "--verify-diagnostics": "succeed if the diagnostics match the expected-error comments",
+        "--allow-unregistered-dialect": "let unknown ops through",
+        "--mlir-print-op-generic": "print the generic form",
+        "--mlir-print-debuginfo": "print locations",
+        "--mlir-print-ir-after-all": "print the program to standard error after each pass",
+        "--abut-check-buffers": "bufferize, and prove that each read sees the right value",
+    }.items():
+        parser.add_argument(flag, action="store_true", help=help)
+    parser.add_argument(
+        "--abut-explain",
+        choices=("text", "json", "svg"),
+        help="print what aliases and what is copied, instead of the program; text if given alone",
+    )
+    group = parser.add_argument_group(
+        "passes",
+        'They run in order, and take options as --name="a=1 b=2". Any other flag names a pass of upstream MLIR.',
+    )
+    group.add_argument(
+        "-p", "--passes", dest="steps", action="append", default=[], metavar="A,B{x=1}"
+    )
+    group.add_argument(
+        "--pass-pipeline",
+        dest="steps",
+        action="append",
+        type=lambda text: (text,),
+        metavar="PIPELINE",
+        help="upstream passes, as in mlir-opt",
+    )
+    for name, help in {
+        **{f"abut-to-{k}": v for k, v in LEVELS.items()},
+        **dict.fromkeys(PASSES),
+    }.items():
+        group.add_argument(f"--{name}", dest="steps", action="append_const", const=name, help=help)
+    return parser
+
+
+def _normalized(arguments: Sequence[str], parser: ArgumentParser) -> Iterator[str]:
+    """Spells mlir-opt's habits the way argparse needs them."""
+    flags = set(re.findall(r"(?<![\w-])--[\w-]+", parser.format_usage())) | {"--help", "--passes"}
+    for argument in arguments:
+        if not (flag := re.fullmatch(r"--?([a-z][\w-]{2,})(?:=(.*))?", argument, re.DOTALL)):
+            yield argument
+        elif flag[1] == "abut-explain":
+            yield f"--abut-explain={flag[2] or 'text'}"
+        elif f"--{flag[1]}" in flags and not (flag[1] in PASSES and flag[2]):
+            yield "--" + argument.lstrip("-")
+        else:
+            yield f"--passes={flag[1]}{f'{{{flag[2]}}}' if flag[2] else ''}"
+
+
+def _pieces(source: Source, split: bool) -> Iterator[Source]:
+    if not split or not isinstance(source.content, str):
+        yield source
+        return
+    lines = 0
+    for piece in _SPLIT_MARKER.split(source.content):
+        yield replace(source, content="\n" * lines + piece)
+        lines += piece.count("\n")
+
+
+def _process(source: Source, options: argparse.Namespace) -> tuple[str | None, list[Diagnostic]]:
+    from ..dialect.diagnostics import Error
+    from ..passes.compilation import Compilation
+    from ..passes.explain.explanation import explain_source
+    from ..passes.pipelines import parse_steps
+
+    passes = parse_steps(
+        options.steps, bufferized=options.abut_check_buffers and not options.abut_explain
+    )
+    try:
+        unit = Compilation(source, options.allow_unregistered_dialect)
+        unit.check_buffers |= options.abut_check_buffers
+
+        def text() -> str:
+            return unit.text(options.mlir_print_op_generic, options.mlir_print_debuginfo)
+
+        if options.mlir_print_ir_after_all:
+            unit.after_pass = lambda p: print(
+                f"// -----// IR Dump After {p.name} //----- //\n{text()}", file=sys.stderr
+            )
+        if options.abut_explain:
+            explanation = explain_source(unit, passes)
+            forms = {"text": explanation.__str__, "json": explanation.json, "svg": explanation.svg}
+            output = forms[options.abut_explain]() + "\n"
+        else:
+            unit.run(passes)
+            with unit.active(), unit.timed("write"):
+                output = text()
+    except Error as error:
+        return None, error.diagnostics
+    if options.mlir_timing:
+        print_timings(unit.timings)
+    return output, unit.remarks if options.abut_check_buffers else []
+
+
+def _run(options: argparse.Namespace) -> bool:
+    from .expectations import mismatches
+
+    source, outputs, is_good = read_source(options.file), [], True
+    if options.output != "-" and (options.abut_explain or not isinstance(source.content, str)):
+        refuse_overwriting([Path(options.output)], [options.file])
+    for piece in _pieces(source, options.split_input_file):
+        output, diagnostics = _process(piece, options)
+        if options.verify_diagnostics:
+            diagnostics = mismatches(piece, diagnostics)
+        for diagnostic in diagnostics:
+            print(diagnostic, file=sys.stderr)
+        is_good &= all(diagnostic.severity != "error" for diagnostic in diagnostics)
+        outputs.append(output or "")
+    data = "// -----\n".join(outputs).encode() if any(outputs) else b""
+    if options.output == "-":
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+    elif is_good:
+        Path(options.output).write_bytes(data)
+    return is_good
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(
+        list(_normalized(sys.argv[1:] if arguments is None else arguments, parser))
+    )
+    return exit_status(lambda: _run(options))

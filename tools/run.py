@@ -1,0 +1,72 @@
+"""abut-run: compiles a program and runs it on arrays from files, or on random ones."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .common import ArgumentParser, compiling, exit_status, refuse_overwriting
+
+
+def _median_seconds(call: Callable[[], object]) -> tuple[float, int]:
+    times: list[float] = []
+    deadline = time.perf_counter() + 1
+    while len(times) < 5 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), len(times)
+
+
+def _run(options: argparse.Namespace) -> bool:
+    from ..runtime import array_files
+    from ..runtime.program import Program
+
+    if options.output:
+        refuse_overwriting([options.output], [options.file, *options.inputs, *options.expect])
+    with compiling(options) as entry:
+        program = Program(entry)
+    arguments, results = array_files.parameters_of(program)
+    if options.inputs:
+        inputs = array_files.load(options.inputs, arguments, "in")
+    else:
+        inputs = array_files.random_arguments(arguments, options.seed, options.dynamic_extent)
+    expected = array_files.load(options.expect, results, "out") if options.expect else None
+    returned = program(*inputs)
+    outputs = list(returned) if isinstance(returned, tuple) else [returned]
+    for i, output in enumerate(outputs):
+        print(f"out{i}: {array_files.summarize(output)}")
+    if expected is not None:
+        array_files.compare(outputs, expected, options.rtol, options.atol, options.expect[0])
+        print(f"all {len(outputs)} results match")
+    if options.benchmark:
+        seconds, calls = _median_seconds(lambda: program(*inputs))
+        print(f"median of {calls} calls: {seconds * 1e3:.4f} ms")
+    if options.output:
+        array_files.save(options.output, outputs)
+    return True
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = ArgumentParser("abut-run", "Compiles a program for this machine and runs it.")
+    parser.add_entry_options()
+    files = {"nargs": "+", "action": "extend", "default": [], "metavar": "FILE"}
+    parser.add_argument("--inputs", **files, help="an .npz file, or .npy files; by default random")
+    parser.add_argument("--expect", **files, help="fail unless the results match these")
+    parser.add_argument("--output", type=Path, help="save the results as out0, out1, ...")
+    parser.add_argument("--rtol", type=float, default=1e-4)
+    parser.add_argument("--atol", type=float, default=1e-5)
+    parser.add_argument("--seed", type=int, default=0, help="of the random inputs")
+    parser.add_argument("--dynamic-extent", type=int, default=4, help="of the random inputs")
+    parser.add_argument("--benchmark", action="store_true", help="time warm calls")
+    options = parser.parse_args(sys.argv[1:] if arguments is None else arguments)
+    for paths in (options.inputs, options.expect):
+        if options.file == "-" and len(paths) > 1 and not paths[-1].endswith((".npy", ".npz")):
+            options.file = paths.pop()  # The program was named last.
+    if options.seed < 0 or options.dynamic_extent < 0:
+        parser.error("--seed and --dynamic-extent must not be negative")
+    return exit_status(lambda: _run(options))
