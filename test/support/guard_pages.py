@@ -1,0 +1,21 @@
+"""Arrays that touch a page which may not be read, so that one element too far is a crash."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def guarded(array, at_end=True):
+    """A copy of `array` that ends right before such a page, or starts right after one."""
+    page = mmap.PAGESIZE
+    inner = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for offset in (0, page + inner):
+        assert _mprotect(memory.ctypes.data + offset, page, 0) == 0
+    copy = np.ndarray(array.shape, array.dtype, memory, page + (inner - array.nbytes) * at_end)
+    copy[...] = array
+    return copy
