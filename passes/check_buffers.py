@@ -82,6 +82,10 @@ def _is_shaped(value: ir.Value) -> bool:
     return isinstance(value.type, ir.ShapedType) and not isinstance(value.type, ir.VectorType)
 
 
+def _has_no_iterations(op: ir.Operation) -> bool:
+    return bool(op.regions) and any(_is_shaped(v) and 0 in v.type.shape for v in op.operands)
+
+
 class _Run:
     """What both runs share: scalars, constants, slices and reshapes."""
 
@@ -250,6 +254,8 @@ class _TensorRun(_Run):
                     zip(op.attributes["static_low"], op.attributes["static_high"], strict=True)
                 )
                 return [np.pad(first, widths, constant_values=value) if widths else first]
+            case _ if name.startswith("linalg.") and _has_no_iterations(op):
+                return [self.labels[value] for value in operands[-len(shapes) :]]
             case _ if name.startswith("linalg.") and op.regions:
                 step = _Step(
                     *self.inputs(op), list(map(self.fresh, shapes)), position_of(op.location)
@@ -313,6 +319,8 @@ class _BufferRun(_Run):
                 operands[0].type.element_type == operands[1].type.element_type
             ):
                 self.write(self.labels[operands[1]], first, op)
+            case _ if name.startswith("linalg.") and _has_no_iterations(op):
+                pass
             case _ if name.startswith("linalg.") and op.regions:
                 self.compute(name, op)
             case _:

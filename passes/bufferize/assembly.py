@@ -74,9 +74,7 @@ def _pad(op: tensor.PadOp, extents: Extents) -> Assembly | None:
     for d in range(len(inner)):
         for start, size in ((ZERO, low[d]), (low[d] + inner[d], high[d])):
             offsets = [*low[:d], start, *[ZERO] * (len(inner) - d - 1)]
-            borders += (
-                [Box.dense(offsets, [*inner[:d], size, *outer[d + 1 :]])] if size != 0 else []
-            )
+            borders.append(Box.dense(offsets, [*inner[:d], size, *outer[d + 1 :]]))
     piece = Piece(op.source, Box.dense(low, inner), tuple(range(len(inner))))
     return Assembly([op], [piece], Contents.of_scalar(scalar, element_of(op.result)), borders)
 
@@ -90,9 +88,8 @@ def _chain(chain: list[Operation], extents: Extents) -> Assembly | None:
     if background is None or not _are_disjoint([piece.box for piece in pieces]):
         return None
     covered = Poly.sum(Poly.product(piece.box.sizes) for piece in pieces)
-    hidden = background.is_unspecified or covered == Poly.product(
-        extents.shape(chain[-1].results[0])
-    )
+    whole = Poly.product(extents.shape(chain[-1].results[0]))
+    hidden = background.is_unspecified or covered == whole
     return Assembly(chain, pieces, None if hidden else background)
 
 
@@ -100,20 +97,17 @@ def _are_disjoint(boxes: list[Box]) -> bool:
     """Whether no element is in two boxes, or twice in one. It may miss that with unknown sizes."""
     if any((stride.constant or 0) < 1 for box in boxes for stride in box.strides):
         return False
-
-    def column(lists: list[tuple[Poly, ...]]) -> np.ndarray:
-        return np.array(
-            [[math.nan if p.constant is None else p.constant for p in l] for l in lists]
-        )
-
-    first, strides = column([box.offsets for box in boxes]), column([box.strides for box in boxes])
-    last = first + (column([box.sizes for box in boxes]) - 1) * strides
+    first = _numbers([box.offsets for box in boxes])
+    strides = _numbers([box.strides for box in boxes]).astype(int)
+    last = first + (_numbers([box.sizes for box in boxes]) - 1) * strides
     for i in range(1, len(boxes)):
         # A comparison with an unknown, NaN, proves nothing.
         apart = (last[:i] < first[i]) | (last[i] < first[:i])
-        interleaved = (first[:i] - first[i]) % np.gcd(
-            strides[:i].astype(int), strides[i].astype(int)
-        ) > 0
+        interleaved = (first[:i] - first[i]) % np.gcd(strides[:i], strides[i]) > 0
         if not (apart | interleaved).any(axis=1).all():
             return False
     return True
+
+
+def _numbers(rows: list[tuple[Poly, ...]]) -> np.ndarray:
+    return np.array([[math.nan if p.constant is None else p.constant for p in r] for r in rows])

@@ -11,26 +11,18 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue, Use
 
 from ...dialect.contents import contents_of
 from ...dialect.extents import Extents
-from ...dialect.polynomial import ONE, Poly, row_major_strides
-from ...dialect.values import (
-    RESHAPES,
-    destinations,
-    integers,
-    is_structured,
-    is_tensor,
-    name_of,
-    through_reshapes,
-)
+from ...dialect.polynomial import Poly, row_major_strides
+from ...dialect.values import destinations, is_structured, name_of, through_reshapes
 from .assembly import Assembly, Piece, assembly_of
 from .lifetimes import Lifetimes, destination_index, reads_destination
 from .reasons import Cause, Refusal
+from .reshapes import forced_copies, is_reshape, strides_across
 
 _WRITES_TO_DESTINATION = ("tensor.insert", "tensor.insert_slice", "scf.for")
 
@@ -47,9 +39,13 @@ class Place:
     link: Piece | Operation | None = None
     """A box of the parent, the reshape that gives the parent, or the op that updates it."""
     root: Place = field(init=False)
+    at_start: bool = field(init=False)
+    """Whether it begins where its home does."""
 
     def __post_init__(self) -> None:
         self.root = self.parent.root if self.parent else self
+        is_moved = isinstance(self.link, Piece) and any(n != 0 for n in self.link.box.offsets)
+        self.at_start = not self.parent or (self.parent.at_start and not is_moved)
 
 
 @dataclass
@@ -171,37 +167,35 @@ class _Sweep:
 
     def claim(self, slot: Place, claimant: Operation, update: Use | None = None) -> Refusal | None:
         """Puts a value in `slot`, with the values that it is a reshape of, or says why not."""
-        claimed = []
+        claimed, forced = [], []
         while True:
             if refusal := self.obstacle(slot, claimant, update):
                 return refusal
             claimed.append(slot)
+            others = [use for use in slot.value.uses if use is not update]
+            forced += forced_copies(others, slot.strides, slot.at_start, self.extents)
             op = slot.value.owner
             assert isinstance(op, Operation)
-            if name_of(op) not in RESHAPES:
+            if not is_reshape(op):
                 break
             source = op.operands[0]
-            strides = self.source_strides(op, slot.strides)
+            strides = strides_across(op, slot.strides, self.extents, backward=True)
             if strides is None:
                 return Refusal(Cause.NOT_CONTIGUOUS, op)
             ready = max(slot.ready, self.ready(self.extents.shape(source)))
             # The reshape's own lifetime has just been looked at.
             update = next(use for use in source.uses if use.operation is op)
             slot = Place(source, strides, ready, slot.overwriter, slot, op)
+        if len(forced) > 1 and claimed[0].value not in self.promised:
+            # One copy into the slot is fewer than one out of it for each of those uses.
+            return Refusal(Cause.NEEDED_WHOLE, forced[0].operation)
         self.plan.places.update((each.value, each) for each in claimed)
         return None
 
     def obstacle(self, slot: Place, claimant: Operation, update: Use | None) -> Refusal | None:
         value, op = slot.value, slot.value.owner
         if isinstance(value, BlockArgument):
-            is_entry = isinstance(value.block.parent_op(), FuncOp)
-            once = is_entry and value.block is self.lifetimes.block
-            if once and self.promised.get(value, claimant) is claimant and value not in self.passed:
-                self.passed[value] = claimant
-                return Refusal(Cause.ARGUMENT, value)
-            if once:
-                return Refusal(Cause.TAKEN, self.passed.get(value) or self.promised[value])
-            return Refusal(Cause.OUTER_BLOCK if is_entry else Cause.CARRIED, value)
+            return self.refuse_argument(value, claimant)
         assert isinstance(op, Operation)
         name = name_of(op)
         if not self.is_enabled:
@@ -211,8 +205,7 @@ class _Sweep:
         if name in ("abut.split", "tensor.extract_slice"):
             return Refusal(Cause.PART, op)
         writes_anywhere = is_structured(op) or name in _WRITES_TO_DESTINATION
-        is_reshape = name in RESHAPES and is_tensor(op.operands[0])
-        if not (writes_anywhere or is_reshape or op in self.plan.assemblies):
+        if not (writes_anywhere or is_reshape(op) or op in self.plan.assemblies):
             return Refusal(Cause.OWN_BUFFER, op)
         if op not in self.time:
             return Refusal(Cause.OUTER_BLOCK, op)
@@ -233,26 +226,15 @@ class _Sweep:
             return Refusal(Cause.OVERWRITTEN, lifetime.last_user)
         return None
 
-    def source_strides(self, op: Operation, strides: tuple[Poly, ...]) -> tuple[Poly, ...] | None:
-        """The layout in which a reshape's source gives its result these strides."""
-        if name_of(op) == "tensor.cast":
-            return strides
-        groups, source = integers(op, "reassociation"), self.extents.shape(op.operands[0])
-        if name_of(op) == "tensor.collapse_shape":
-            inner = [row_major_strides(source[d] for d in group) for group in groups]
-            spread = [
-                step * stride
-                for steps, stride in zip(inner, strides, strict=True)
-                for step in steps
-            ]
-            return tuple(spread) if groups else (ONE,) * len(source)
-        shape, merged = self.extents.shape(op.results[0]), []
-        for group in groups:
-            wide = [d for d in group if shape[d] != 1] or group[:1]
-            if any(strides[a] != strides[b] * shape[b] for a, b in pairwise(wide)):
-                return None
-            merged.append(strides[wide[-1]])
-        return tuple(merged)
+    def refuse_argument(self, value: BlockArgument, claimant: Operation) -> Refusal:
+        if not isinstance(value.block.parent_op(), FuncOp):
+            return Refusal(Cause.CARRIED, value)
+        if value.block is not self.lifetimes.block:
+            return Refusal(Cause.OUTER_BLOCK, value)
+        if value in self.passed or self.promised.get(value, claimant) is not claimant:
+            return Refusal(Cause.TAKEN, self.passed.get(value) or self.promised[value])
+        self.passed[value] = claimant
+        return Refusal(Cause.ARGUMENT, value)
 
     def find_writable(self) -> None:
         homes: dict[Place, list[SSAValue]] = defaultdict(list)

@@ -37,17 +37,20 @@ class Lifetime:
 
 def reads_destination(op: Operation, result: int) -> bool:
     """False if `op` sets every element of that result without looking at its destination."""
-    maps = indexing_maps(op) if is_structured(op) else None
-    if not maps:
+    if not writes_each_element_once(op, result):
         return True
-    position = len(op.operands) - len(op.results) + result
-    arguments = op.regions[0].block.args
-    if len(arguments) == len(op.operands) and arguments[position].first_use:
-        return True
+    arguments, position = op.regions[0].block.args, destination_positions(op)[result]
+    return len(arguments) == len(op.operands) and arguments[position].first_use is not None
+
+
+def writes_each_element_once(op: Operation, result: int) -> bool:
+    if not (maps := indexing_maps(op) if is_structured(op) else None):
+        return False
+    position = destination_positions(op)[result]
     indices = zip(maps[position].results, shape_of(op.results[result]), strict=True)
     loops = [index for index, extent in indices if (index, extent) != (AffineConstantExpr(0), 1)]
     is_plain = all(isinstance(index, AffineDimExpr) for index in loops)
-    return not (is_plain and len(set(loops)) == len(loops) == maps[position].num_dims)
+    return is_plain and len(set(loops)) == len(loops) == maps[position].num_dims
 
 
 def destination_index(use: Use) -> int | None:

@@ -14,7 +14,7 @@ _ONE_SHOT = (
 _TM_TENSOR = "func.func(tm-tensor-bufferize),canonicalize,func.func(tm-tensor-to-loops)"
 _WRITABLE = "bufferization.writable"
 _OWN_COPIES = {
-    "func.return": "a result is a strided view, but results are contiguous",
+    "func.return": "it is returned, and a result cannot be a view into a larger buffer",
     "tensor.collapse_shape": "it flattens dimensions that are not contiguous",
     "tensor.reshape": "it reshapes a strided view",
     "tensor.concat": "it is not an abut.concat; run abut-raise first",
@@ -81,6 +81,8 @@ def settle(report: Report, module: ir.Module) -> None:
             subject.reason = subject.reason or _unplanned(report, subject, position_of(location))
             continue
         name = report.ops_at.get(position_of(location), op.name)
+        if subject is None and _only_makes_a_result(op):
+            name = "func.return"
         reason = subject if isinstance(subject, str) else _OWN_COPIES.get(name, _OVERWRITES)
         outcome = Outcome(
             0, str(ir.MemRefType.get(source.shape, source.element_type)), size, "copied", reason
@@ -89,6 +91,11 @@ def settle(report: Report, module: ir.Module) -> None:
     for entry in report.entries:
         for outcome in entry.outcomes:
             outcome.reason = outcome.reason if outcome.action == "copied" else None
+
+
+def _only_makes_a_result(copy: ir.Operation) -> bool:
+    users = {use.owner.operation for use in copy.operands[1].uses} - {copy}
+    return {user.name for user in users} == {"func.return"}
 
 
 def _unplanned(report: Report, outcome: Outcome, producer: Position | None) -> str:

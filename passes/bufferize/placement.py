@@ -22,11 +22,14 @@ from .report import Report
 from .rewrite import BlockRewriter
 from .schedule import hoist_scalars, tensor_blocks
 from .sharing import cut_producers, nest_shared_runs
+from .updates import read_destinations_as_inputs
 
 
 def prepare(module: ModuleOp) -> None:
     """Rewrites on tensors that let more be placed."""
     for function in functions(module):
+        # In a loop, an update in place is what saves a buffer for each iteration.
+        read_destinations_as_inputs(function.body.blocks[0])
         for block in tensor_blocks(function):
             nest_shared_runs(block)
             cut_producers(block)

@@ -38,6 +38,10 @@ class Cause(Enum):
         " reshaped form",
         "it is reshaped here",
     )
+    NEEDED_WHOLE = (
+        "several results or reshapes need it contiguous, and each would copy it out of the slot",
+        "it is needed so here",
+    )
     OUTER_BLOCK = (
         "it is defined outside this loop or branch; compute it inside",
         "it is defined here",

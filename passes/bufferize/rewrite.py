@@ -116,12 +116,14 @@ class BlockRewriter:
     def assemble(self, assembly: Assembly, emit: Emitter) -> None:
         op = assembly.op
         whole, entry = self.slot(self.plan.places[op.results[0]], emit), self.report.entry(op)
-        for box in assembly.borders or ():
+        for box in (box for box in assembly.borders or () if 0 not in box.sizes):
             assert assembly.background is not None
             self.paint(assembly.background, whole.subview(box, range(len(box.sizes)), emit), emit)
         for i, piece in enumerate(assembly.pieces):
             refusal, contents = self.plan.refusals.get((op, i)), contents_of(piece.value)
             outcome = entry.add(piece.value, "filled" if contents else "aliased", refusal)
+            if 0 in piece.box.sizes:
+                continue
             if refusal:
                 copy = whole.subview(piece.box, piece.kept, emit).copy_from(piece.value, emit)
                 self.report.tag(copy, outcome)

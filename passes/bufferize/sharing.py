@@ -52,15 +52,20 @@ def nest_shared_runs(block: Block) -> None:
 
 def _adopt(inner: ConcatOp, outer: ConcatOp, order: dict[Operation, int]) -> None:
     """Moves `inner` before `outer`, with the concats that it was itself nested from."""
-    for operand in inner.inputs:
-        if isinstance(owner := operand.owner, ConcatOp) and order.get(owner, -1) > order[outer]:
-            _adopt(owner, outer, order)
-    if order[inner] > order[outer] and outer.parent:
-        inner.detach()
-        outer.parent.insert_op_before(inner, outer)
-        order[inner] = order[outer]
-    if outer.inplace:
-        inner.inplace = UnitAttr()
+    pending = [inner]
+    while pending:
+        owners = (operand.owner for operand in pending[-1].inputs)
+        later = [o for o in owners if isinstance(o, ConcatOp) and order.get(o, -1) > order[outer]]
+        if later:
+            pending += later
+            continue
+        op = pending.pop()
+        if order[op] > order[outer] and outer.parent:
+            op.detach()
+            outer.parent.insert_op_before(op, outer)
+            order[op] = order[outer]
+        if outer.inplace:
+            op.inplace = UnitAttr()
 
 
 def cut_producers(block: Block) -> None:
@@ -93,11 +98,11 @@ def cut_producers(block: Block) -> None:
 
 
 def _is_assembled(value: SSAValue) -> bool:
-    return any(
-        name_of(user) in ("abut.concat", "tensor.pad")
-        or (name_of(user) in RESHAPES and _is_assembled(user.results[0]))
-        for user in users(value)
-    )
+    pending = users(value)
+    while pending and name_of(pending[-1]) not in ("abut.concat", "tensor.pad"):
+        if name_of(user := pending.pop()) in RESHAPES:
+            pending += users(user.results[0])
+    return bool(pending)
 
 
 def _operand_axes(op: GenericOp, axis: int) -> Sequence[int | None] | None:

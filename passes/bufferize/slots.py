@@ -18,7 +18,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialect.emitter import Emitter, reassociation, segments, static_shape
 from ...dialect.extents import Box
-from ...dialect.polynomial import ZERO, Poly, row_major_strides
+from ...dialect.polynomial import ONE, ZERO, Poly, row_major_strides
 from ...dialect.values import element_of, shape_of
 
 ALIGNMENT = 64
@@ -69,23 +69,37 @@ class Slot:
         strides: Sequence[Poly],
         emit: Emitter,
     ) -> Slot:
-        element, static = element_of(self.buffer), [stride.constant for stride in strides]
-        type = _strided(element, sizes, static, self.offset)
+        if len(sizes) == len(self.sizes):
+            return self
+        type = self._type(sizes, [stride.constant for stride in strides])
         if len(sizes) > len(self.sizes):
             view = emit.expand(self.buffer, groups, sizes, type, memref.ExpandShapeOp)
-        elif len(sizes) < len(self.sizes):
-            for i, group in enumerate(groups):
-                # Upstream gives up the stride of a group that ends in a dynamic extent.
-                inner = max((d for d in group if self.sizes[d] != 1), default=group[0])
-                if inner != group[0] and self.sizes[inner].constant is None:
-                    static[i] = None
+        else:
+            inferred = self._type(sizes, self._collapsed_strides(groups, strides))
             properties = {"reassociation": reassociation(groups)}
-            inferred = _strided(element, sizes, static, self.offset)
             view = emit.make(memref.CollapseShapeOp, [self.buffer], inferred, properties)
             view = view if inferred == type else emit.make(memref.CastOp, [view], type)
-        else:
-            return self
         return Slot(view, tuple(sizes), tuple(strides), self.offset)
+
+    def _type(self, sizes: Sequence[Poly], strides: Sequence[int | None]) -> MemRefType:
+        """The type of a reshape, which has no layout if that of its source is the identity map."""
+        type = self.buffer.type
+        assert isinstance(type, MemRefType)
+        is_identity = self.offset == 0 and self.strides in ((), (ONE,))
+        if isinstance(type.layout, StridedLayoutAttr) and not is_identity:
+            return _strided(type.element_type, sizes, strides, self.offset)
+        return MemRefType(type.element_type, static_shape(sizes))
+
+    def _collapsed_strides(
+        self, groups: Sequence[Sequence[int]], strides: Sequence[Poly]
+    ) -> list[int | None]:
+        """Upstream gives up the stride of a group that ends in a dynamic extent."""
+        static = []
+        for group, stride in zip(groups, strides, strict=True):
+            inner = max((d for d in group if self.sizes[d] != 1), default=group[0])
+            is_lost = inner != group[0] and self.sizes[inner].constant is None
+            static.append(None if is_lost else stride.constant)
+        return static
 
     def as_tensor(self, type: Attribute, emit: Emitter, writable: bool = False) -> SSAValue:
         own_type = TensorType(element_of(self.buffer), shape_of(self.buffer))

@@ -169,12 +169,16 @@ class Generator:
     def any(self):
         return self.pick() or self.operand(self.new_shape())
 
+    def nonempty(self):
+        """Upstream refuses a slice of a tensor without elements."""
+        return self.pick(lambda value: 0 not in value.shape) or self.operand(self.new_shape())
+
     def operand(self, shape):
         """A value of that shape: an old one, or a new one that is most often computed."""
         if self.chance(0.65) and (old := self.pick(lambda value: value.shape == shape)):
             return old
         larger = self.pick(lambda v: v.rank == len(shape) and min(np.subtract(v.shape, shape)) >= 0)
-        if larger and self.chance(0.3):
+        if larger and 0 not in shape and self.chance(0.3):
             new = self.slice(larger, shape)
         elif self.chance(0.15):
             return self.fill(shape)
@@ -216,7 +220,7 @@ class Generator:
     def box(self, whole, shape):
         """A random strided box of that shape, as offsets, strides and numpy slices."""
         strides = [2 if 2 * n - 1 <= m and self.chance(0.3) else 1 for n, m in zip(shape, whole)]
-        spans = [max((n - 1) * step + 1, 0) for n, step in zip(shape, strides)]
+        spans = [(n - 1) * step + 1 for n, step in zip(shape, strides)]
         offsets = [self.random.randint(0, m - span) for m, span in zip(whole, spans)]
         slices = tuple(slice(o, o + n, step) for o, n, step in zip(offsets, spans, strides))
         return offsets, strides, slices
@@ -255,7 +259,9 @@ class Generator:
             f" : {type}\n  linalg.yield {total} : {type}\n}} -> {start.type}"
         )
         name = f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{iterators}]}}"
-        return self.structured(name, [x, y], start, lambda x, y, z=number: x + x - y + z, body, reads)
+        return self.structured(
+            name, [x, y], start, lambda x, y, z=number: x + x - y + z, body, reads
+        )
 
     def transpose(self):
         x = self.any()
@@ -325,7 +331,8 @@ class Generator:
         dynamic = replaced(x.dynamic, axis, hidden)
         parts = [self.value(replaced(x.shape, axis, size), dynamic) for size in sizes]
         listed = self.mixed(sizes, [hidden] * len(sizes))
-        text = f"abut.split {x} axis = {axis} sizes = [{listed}] : ({x.type}) -> ({types(parts)})"
+        text = f"abut.split {x} axis = {axis} sizes = [{listed}]"
+        text += f" : ({x.type}{', index' * len(sizes) * hidden}) -> ({types(parts)})"
         return self.emit(parts, text, lambda x: np.split(x, np.cumsum(sizes[:-1]), axis), x)
 
     def split(self):
@@ -340,8 +347,8 @@ class Generator:
             self.join(parts[::-1] if self.chance(0.5) else parts, axis)
 
     def slice(self, x=None, shape=None):
-        x = x or self.any()
-        shape = shape or tuple(self.random.randint(min(n, 1), n) for n in x.shape)
+        x = x or self.nonempty()
+        shape = shape or tuple(self.random.randint(1, n) for n in x.shape)
         result, (offsets, strides, slices) = self.value(shape), self.box(x.shape, shape)
         box = f"{offsets} [{self.mixed(shape, result.dynamic)}] {strides}"
         text = f"tensor.extract_slice {x}{box} : {x.type} to {result.type}"
@@ -371,16 +378,16 @@ class Generator:
 
     def insertions(self):
         """A chain of insertions, which may overlap, into a fill or a tensor that is in use."""
-        whole = self.any()
+        whole = self.nonempty()
         whole = self.fill(whole.shape) if self.chance(0.5) else whole
         for _ in range(self.random.randint(1, 3)):
-            part = self.operand(tuple(self.random.randint(min(n, 1), n) for n in whole.shape))
+            part = self.operand(tuple(self.random.randint(1, n) for n in whole.shape))
             offsets, strides, slices = self.box(whole.shape, part.shape)
             box = f"{offsets} [{self.mixed(part.shape, part.dynamic)}] {strides}"
             whole = self.insert_slice(part, whole, box, slices)
 
     def stack(self):
-        first = self.pick(lambda value: value.rank < 4 and 1 not in value.shape)
+        first = self.pick(lambda value: value.rank < 4 and min(value.shape) > 1)
         first = first or self.operand((2, 3))
         parts = [first, *(self.operand(first.shape) for _ in range(self.random.randint(1, 2)))]
         axis = self.random.randint(0, first.rank)
@@ -397,7 +404,7 @@ class Generator:
             whole = self.insert_slice(parts[i], whole, box, slices, step == 0)
 
     def insert(self):
-        x, number = self.pick(lambda value: 0 not in value.shape) or self.operand((3,)), 7
+        x, number = self.nonempty(), 7
         point = tuple(self.random.randrange(n) for n in x.shape)
 
         def insert(x):
@@ -409,7 +416,7 @@ class Generator:
         self.emit(self.value(x.shape, x.dynamic), f"{text} : {x.type}", insert, x)
 
     def reshape(self):
-        x = self.pick(lambda value: 0 not in value.shape) or self.operand((4,))
+        x = self.nonempty()
         collapses = x.rank > 3 or (x.rank > 1 and self.chance(0.5))
         d = self.random.randrange(x.rank - collapses)
         groups = [[i] for i in range(d)] + [[d, d + 1]]
