@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from io import StringIO
 from typing import Any
@@ -59,6 +60,8 @@ class Converter:
 
     def __init__(self, file: str, host: Context | None = None):
         self.file, self.host = builtin.StringAttr(file), host
+        self.original_place: Callable[[int, int], tuple[int, int]] | None = None
+        """Takes a line and a column of the text that upstream parsed to those of the user's."""
         self._context = host or Context(allow_unregistered=True)
         self._inward: dict[Any, Attribute] = {}
         # Keyed by identity: hashing an xDSL attribute walks all of it.
@@ -164,29 +167,29 @@ class Converter:
     def inward_location(self, location: ir.Location) -> builtin.LocationAttr:
         match location:
             case ir.FileLineColLoc():
-                name = location.filename
-                file = self.file if name == UNNAMED_FILE else builtin.StringAttr(name)
-                line, column = map(builtin.IntAttr, (location.start_line, location.start_col))
-                converted = _unverified(
-                    builtin.FileLineColLoc, filename=file, line=line, column=column
-                )
-                if name == UNNAMED_FILE:
-                    return converted
+                return self._inward_position(location)
             case ir.NameLoc():
                 child = self.inward_location(location.child_loc)
-                converted = builtin.NameLoc(builtin.StringAttr(location.name_str), child)
+                return builtin.NameLoc(builtin.StringAttr(location.name_str), child)
             case ir.CallSiteLoc():
                 pair = map(self.inward_location, (location.callee, location.caller))
-                converted = builtin.CallSiteLoc(*pair)
+                return builtin.CallSiteLoc(*pair)
             case ir.FusedLoc():
                 parts = builtin.ArrayAttr([self.inward_location(p) for p in location.locations])
                 metadata = (
                     self.inward(location.metadata) if location.metadata else builtin.NoneAttr()
                 )
-                converted = builtin.FusedLoc(parts, metadata)
-            case _:
-                return builtin.UNKNOWN_LOC
-        if isinstance(location, ir.FileLineColLoc):
+                return builtin.FusedLoc(parts, metadata)
+        return builtin.UNKNOWN_LOC
+
+    def _inward_position(self, location: ir.FileLineColLoc) -> builtin.FileLineColLoc:
+        place, is_parsed = (location.start_line, location.start_col), location.filename == UNNAMED_FILE
+        if is_parsed and self.original_place:
+            place = self.original_place(*place)
+        file = self.file if is_parsed else builtin.StringAttr(location.filename)
+        line, column = map(builtin.IntAttr, place)
+        converted = _unverified(builtin.FileLineColLoc, filename=file, line=line, column=column)
+        if not is_parsed:
             self._outward[id(converted)] = (converted, location)  # It may be a range.
         return converted
 

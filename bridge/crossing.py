@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import cache
 from typing import Any
 
@@ -19,6 +18,7 @@ from ..dialect.values import INDEXING_MAPS, name_of
 from .attributes import Converter
 from .mlir import indexing_maps, ir
 from .registration import registered_name, with_plain_names
+from .scanning import properties_at
 
 _INSPECTED: dict[str, type[Operation]] = {
     op.name: op
@@ -141,19 +141,8 @@ def _hidden_properties(op: ir.Operation, name: str) -> str | None:
     ):
         return None
     text = op.get_asm(print_generic_op_form=True, use_local_scope=True, skip_regions=True)
-    return properties_in(text)
-
-
-def properties_in(generic_form: str) -> str | None:
-    """The `{...}` between `<` and `>` in the text of one generic op."""
-    if not (start := re.match(r'[^"]*"[^"]*"\([^)]*\)(\[[^\]]*\])? <(?=\{)', generic_form)):
-        return None
-    depth = 0
-    for token in re.compile(r'"(?:[^"\\]|\\.)*"|[{}]').finditer(generic_form, start.end()):
-        depth += {"{": 1, "}": -1}.get(token[0], 0)
-        if depth == 0:
-            return generic_form[start.end() : token.end()]
-    return None
+    braces = properties_at(text, text.index('"'))
+    return braces and text[braces]
 
 
 class _Outward:

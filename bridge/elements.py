@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any
 
@@ -10,8 +11,10 @@ from numpy.typing import NDArray
 
 from ..dialect.dtypes import numpy_dtype
 from .mlir import ir
+from .scanning import STRING
 
-_BLOB = re.compile(r'dialect_resources: \{\s*builtin: \{\s*(?:"(?:[^"\\]|\\.)*"|\S+): "0x(\w*)"')
+# Up to a blob's data, which follows four bytes of alignment.
+_BLOB = re.compile(rf'dialect_resources: {{\s*builtin: {{\s*(?:{STRING}|\S+): "0x\w{{8}}')
 
 
 def elements_of(attribute: ir.Attribute, resources: bool = False) -> NDArray[Any] | None:
@@ -29,13 +32,26 @@ def elements_of(attribute: ir.Attribute, resources: bool = False) -> NDArray[Any
     if 0 in attribute.type.shape:
         return np.zeros(0, dtype)
     if isinstance(attribute, ir.DenseResourceElementsAttr):
-        found = _BLOB.search(print_with_resources(attribute)) if resources else None
-        # The first four bytes give the alignment.
-        return _from_bytes(bytes.fromhex(found[1])[4:], dtype) if found else None
+        digits = _blob_digits(attribute) if resources else None
+        return None if digits is None else _from_bytes(bytes.fromhex(digits), dtype)
     if dtype.kind in "biuf":
         array = np.asarray(attribute)
         return array[(0,) * array.ndim].reshape(1) if attribute.is_splat else array.reshape(-1)
     return _from_text(str(attribute).rpartition("> : ")[0].removeprefix("dense<"), dtype)
+
+
+def lacks_data(attribute: ir.Attribute) -> bool:
+    """Whether it names a resource that is absent or of the wrong size, which upstream accepts."""
+    if not isinstance(attribute, ir.DenseResourceElementsAttr):
+        return False
+    dtype, digits = numpy_dtype(attribute.type.element_type), _blob_digits(attribute) or ""
+    return dtype is not None and len(digits) != 2 * dtype.itemsize * math.prod(attribute.type.shape)
+
+
+def _blob_digits(attribute: ir.Attribute) -> str | None:
+    text = print_with_resources(attribute)
+    found = _BLOB.search(text)
+    return found and text[found.end() : text.index('"', found.end())]
 
 
 def print_with_resources(attribute: ir.Attribute) -> str:

@@ -43,8 +43,17 @@ def new_context() -> ir.Context:
     return context
 
 
+def _downcast(location: ir.Location) -> ir.Location:
+    """The bindings do not do this for the location of a diagnostic."""
+    for kind in (ir.FileLineColLoc, ir.NameLoc, ir.CallSiteLoc, ir.FusedLoc):
+        if location.typeid == kind.static_typeid:
+            return kind(location)
+    return location
+
+
 def position_of(location: ir.Location) -> Position | None:
     """The first file position in a location."""
+    location = _downcast(location)
     if isinstance(location, ir.FileLineColLoc):
         return Position(location.filename, location.start_line, location.start_col)
     if isinstance(location, ir.NameLoc):
@@ -120,6 +129,12 @@ def ops_in(block: ir.Block) -> list[ir.Operation]:
 
 def defining_op(value: ir.Value) -> ir.Operation | None:
     return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def constant_integer(value: ir.Value) -> int | None:
+    op = defining_op(value)
+    constant = op.attributes["value"] if op is not None and op.name == "arith.constant" else None
+    return constant.value if isinstance(constant, ir.IntegerAttr) else None
 
 
 def indexing_maps(op: ir.Operation) -> ir.ArrayAttr | None:

@@ -8,24 +8,27 @@ A node's location is `file:N:1`, for the Nth node of the graph.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import onnx
+from onnx import checker, shape_inference, version_converter
+from torch_mlir.extras import onnx_importer
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, UnitAttr, i64
 from xdsl.dialects.func import CallOp, FuncOp
 from xdsl.ir import Attribute
 from xdsl.rewriter import Rewriter
 
-from ..dialect.diagnostics import Error
+from ..dialect.diagnostics import Error, Position
 from ..dialect.dtypes import element_type, signless
 from ..dialect.emitter import Emitter
 from ..dialect.values import DECLARED_DTYPE, DECLARED_NAME, KEY_ARGUMENT
 from .attributes import Converter
 from .crossing import to_xdsl
 from .mlir import create, expand_pipeline, find_ops, ir, ops_in, ops_named, position_of, run_passes
-
-if TYPE_CHECKING:
-    from .onnx_nodes import OwnedNode
+from .onnx_nodes import STANDARD_DOMAINS, OwnedNode, number_of, owned_nodes
 
 _OLDEST_OPSET, _CONVERTED_OPSET = 13, 17
 _PIPELINES = (
@@ -34,14 +37,11 @@ _PIPELINES = (
 )
 _CLOSING_CHECK = ",torch-verify-linalg-on-tensors-backend-contract"
 
+_CALLEE = "abut.node."
+_MAX_REASON = 300
+
 
 def import_onnx(path: Path, converter: Converter) -> ModuleOp:
-    try:
-        import onnx  # noqa: F401
-    except ImportError:
-        raise Error("reading ONNX needs the `onnx` extra: install abut[onnx]") from None
-    from .onnx_nodes import owned_nodes
-
     model = _load(path)
     owned = owned_nodes(model, str(path))
     module = _import(model, str(path), owned)
@@ -51,65 +51,84 @@ def import_onnx(path: Path, converter: Converter) -> ModuleOp:
         for op in find_ops(module, lambda name: name.startswith(("torch.", "torch_c."))):
             raise Error(f"{op.name} has no lowering", position_of(op.location))
     except Error as error:
-        first = error.diagnostics[0]
-        if not first.position or first.position.file != str(path) or not first.position.line:
-            raise
-        node = model.graph.node[first.position.line - 1]
-        raise Error(
-            f"unsupported ONNX node {node.op_type} {node.name!r}: {first.message[:300]}",
-            first.position,
-        ) from None
+        first, nodes = error.diagnostics[0], model.graph.node
+        for node in (n for n in nodes if Position(str(path), number_of(n), 1) == first.position):
+            raise Error(_unsupported(node, first.message), first.position) from None
+        raise Error(f"cannot lower the ONNX model: {first.message[:_MAX_REASON]}") from None
     return _finish(to_xdsl(module, converter), model, owned)
 
 
-def _load(path: Path) -> Any:
-    import onnx
-    from onnx import shape_inference, version_converter
+def _unsupported(node: Any, reason: str) -> str:
+    return f"unsupported ONNX node {node.op_type} {node.name!r}: {reason[:_MAX_REASON]}"
 
+
+@contextmanager
+def _failing_as(failure: str, where: Position | None = None) -> Iterator[None]:
     try:
+        yield
+    except Exception as error:  # protobuf, onnx and the importer raise many kinds.
+        raise Error(f"{failure}: {' '.join(str(error).split())[:_MAX_REASON]}", where) from None
+
+
+def _load(path: Path) -> Any:
+    with _failing_as("cannot read the ONNX model"):
         model = onnx.load(path)
-        opset = next(
-            (each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 0
-        )
-        if not opset or not model.graph.output:
+        versions = [e.version for e in model.opset_import if e.domain in STANDARD_DOMAINS]
+        if not versions or not model.graph.output:
             raise ValueError("it has no ONNX opset or no outputs")
-        if opset < _OLDEST_OPSET:
+        for each in _arguments(model):
+            if not each.type.tensor_type.HasField("shape"):
+                raise ValueError(f"input {each.name!r} is not a tensor of known rank")
+    _check_nodes(model, str(path))
+    with _failing_as("cannot read the ONNX model"):
+        if versions[0] < _OLDEST_OPSET:
             model = version_converter.convert_version(model, _CONVERTED_OPSET)
         return shape_inference.infer_shapes(model, data_prop=True)
-    except Exception as error:  # protobuf and onnx raise many kinds.
-        raise Error(f"cannot read the ONNX model: {' '.join(str(error).split())[:300]}") from None
+
+
+def _arguments(model: Any) -> list[Any]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [each for each in model.graph.input if each.name not in weights]
+
+
+def _check_nodes(model: Any, file: str) -> None:
+    """Checks each node against its schema, and numbers it for `number_of`."""
+    context = checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = {each.domain: each.version for each in model.opset_import}
+    functions = {function.name for function in model.functions}
+    for number, node in enumerate(model.graph.node, 1):
+        node.doc_string, position = str(number), Position(file, number, 1)
+        if node.op_type in functions:
+            continue
+        if not onnx.defs.has(node.op_type, "" if node.domain in STANDARD_DOMAINS else node.domain):
+            raise Error(_unsupported(node, f"domain {node.domain!r} has no such op"), position)
+        # On its own, a subgraph would lack the names of the graph around it.
+        if not any(attribute.HasField("g") for attribute in node.attribute):
+            with _failing_as(f"invalid ONNX node {node.op_type} {node.name!r}", position):
+                checker.check_node(node, context)
 
 
 def _import(model: Any, file: str, owned: dict[int, OwnedNode]) -> ir.Module:
-    from torch_mlir.extras import onnx_importer
-
-    names = [node.name for node in model.graph.node]
-    for i, node in enumerate(model.graph.node):
-        node.name = str(i)
+    # The importer locates an op by the name of its node, which need not be unique.
+    nodes = {f"{_CALLEE}{i}": (node, node.name) for i, node in enumerate(model.graph.node)}
+    for label, (node, _) in nodes.items():
+        node.name = label
     model.graph.name = "main"
-    info = onnx_importer.ModelInfo(model)
-    module = info.create_module(context=ir.Context.current)
-    try:
+    with _failing_as("cannot import the ONNX model"):
+        info = onnx_importer.ModelInfo(model)
+        module = info.create_module(context=ir.Context.current)
         onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
-    except Exception as error:
-        raise Error(f"cannot import the ONNX model: {' '.join(str(error).split())[:300]}") from None
-    for node, name in zip(model.graph.node, names, strict=True):
+    for node, name in nodes.values():
         node.name = name
-    function = next(
-        f for f in ops_named(module, "func.func") if f.attributes["sym_name"].value == "main"
-    )
+    function = ops_named(module, "func.func")[0]
     for op in ops_in(function.regions[0].blocks[0]):
-        name = op.location.name_str if isinstance(op.location, ir.NameLoc) else ""
-        if (
-            name.isdecimal()
-            and int(name) < len(names)
-            and op.attributes.get("name") != ir.StringAttr.get("onnx.Constant")
-        ):
-            op.location = ir.Location.name(
-                names[int(name)] or name, ir.Location.file(file, int(name) + 1, 1)
-            )
-            if int(name) in owned and op.name == "torch.operator":
-                _replace_by_call(op, f"abut.node.{name}", function, module)
+        if (label := getattr(op.location, "name_str", None)) in nodes:
+            node, name = nodes[label]
+            position = ir.Location.file(file, number_of(node), 1)
+            op.location = ir.Location.name(name or node.op_type, position)
+            if number_of(node) in owned and op.name == "torch.operator":
+                _replace_by_call(op, f"{_CALLEE}{number_of(node)}", function, module)
     return module
 
 
@@ -119,12 +138,13 @@ def _replace_by_call(
     operands = [value for value in op.operands if str(value.type) != "!torch.none"]
     results = [result.type for result in op.results]
     type = ir.TypeAttr.get(ir.FunctionType.get([value.type for value in operands], results))
+    version = "torch.onnx_meta.opset_version"
     attributes = {
         "sym_name": ir.StringAttr.get(name),
         "sym_visibility": ir.StringAttr.get("private"),
+        "function_type": type,
+        version: function.attributes[version],
     }
-    version = "torch.onnx_meta.opset_version"
-    attributes |= {"function_type": type, version: function.attributes[version]}
     ir.Operation.create(
         "func.func", attributes=attributes, regions=1, ip=ir.InsertionPoint(module.body)
     )
@@ -137,21 +157,20 @@ def _replace_by_call(
 
 def _finish(module: ModuleOp, model: Any, owned: dict[int, OwnedNode]) -> ModuleOp:
     function = next(f for f in module.ops if isinstance(f, FuncOp) and f.sym_name.data == "main")
-    block, weights = function.body.block, {tensor.name for tensor in model.graph.initializer}
-    inputs = [_describe(each) for each in model.graph.input if each.name not in weights]
+    block, inputs = function.body.block, [_describe(each) for each in _arguments(model)]
     key = None
     if any(node.is_random for node in owned.values()):
         key = block.insert_arg(i64, len(block.args))
         inputs.append(DictionaryAttr({KEY_ARGUMENT: UnitAttr()}))
     for call in [op for op in function.walk() if isinstance(op, CallOp)]:
-        if (name := call.callee.string_value()).startswith("abut.node."):
+        if (name := call.callee.string_value()).startswith(_CALLEE):
             emit = Emitter.before(call)
-            values = owned[int(name.rpartition(".")[2])].build(call, key, emit)
+            values = owned[int(name.removeprefix(_CALLEE))].build(call, key, emit)
             Rewriter.replace_op(
                 call, [], [emit.cast(v, r.type) for v, r in zip(values, call.results, strict=True)]
             )
     for op in list(module.ops):
-        if isinstance(op, FuncOp) and op.sym_name.data.startswith("abut.node."):
+        if isinstance(op, FuncOp) and op.sym_name.data.startswith(_CALLEE):
             Rewriter.erase_op(op)
     function.attributes.clear()
     function.arg_attrs = ArrayAttr(inputs)

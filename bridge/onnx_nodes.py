@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import struct
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import helper, numpy_helper
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
@@ -31,14 +29,21 @@ _RANDOM: dict[str, type[like_ops.CreationOp]] = {
     "RandomUniform": like_ops.RandomUniformOp,
     "RandomUniformLike": like_ops.RandomUniformLikeOp,
 }
+STANDARD_DOMAINS = ("", "ai.onnx")
 _OWNED = ("Concat", "Split", "ConstantOfShape", *_RANDOM)
 _KEY_MIXER = 0x9E3779B97F4A7C15
+_PARAMETERS = ("mean", "scale", "low", "high")
+
+
+def number_of(node: Any) -> int:
+    """Its place in the file, from 1; 0 for a node that converting the opset has added."""
+    return int(node.doc_string or 0)
 
 
 @dataclass
 class OwnedNode:
     kind: str
-    index: int
+    number: int
     attributes: dict[str, Any]
     sizes: list[int] | None
     """A Split's sizes or a ConstantOfShape's shape, if they are constants."""
@@ -48,11 +53,8 @@ class OwnedNode:
         return self.kind in _RANDOM
 
     def build(self, call: Operation, key: SSAValue | None, emit: Emitter) -> list[SSAValue]:
-        operands, axis, result = (
-            list(call.operands),
-            self.attributes.get("axis", 0),
-            call.results[0],
-        )
+        operands, result = list(call.operands), call.results[0]
+        axis = self.attributes.get("axis", 0)
         try:
             if self.kind == "Concat":
                 return [emit.value(ConcatOp(operands, axis))]
@@ -88,81 +90,73 @@ class OwnedNode:
         self, operands: list[SSAValue], result: SSAValue, key: SSAValue, emit: Emitter
     ) -> SSAValue:
         kind, seed = _RANDOM[self.kind], self.attributes.get("seed")
-        own = (
-            2**32 + self.index if seed is None else struct.unpack("<I", struct.pack("<f", seed))[0]
-        )
+        # A seed is the bits of a float, so it never meets a position.
+        own = 2**32 + self.number if seed is None else int(np.float32(seed).view(np.uint32))
         spread = emit.value(arith.MuliOp(key, emit.constant(_KEY_MIXER, i64)))
         key = emit.value(arith.XOrIOp(spread, emit.constant(own, i64)))
-        parameters = {
-            n: FloatAttr(v, f64)
-            for n, v in self.attributes.items()
-            if n in ("mean", "scale", "low", "high")
-        }
+        parameters = {n: FloatAttr(v, f64) for n, v in self.attributes.items() if n in _PARAMETERS}
         shape = operands[0] if kind.SHAPE_FORM else list(self.attributes.get("shape", ()))
         return emit.value(kind(shape, element_of(result), key, parameters))
 
 
-def owned_nodes(model: Any, file: str) -> dict[int, OwnedNode]:
-    graph = model.graph
-    infos = {
-        info.name: info.type.tensor_type
-        for info in (*graph.input, *graph.value_info, *graph.output)
-    }
-    constants = {each.name: each for each in graph.initializer}
-    constants |= {
-        n.output[0]: a.t
-        for n in graph.node
-        if n.op_type == "Constant"
-        for a in n.attribute
-        if a.name == "value"
-    }
-    outputs, owned = {info.name for info in graph.output}, {}
+class _Graph:
+    """What is known about the values of a graph, by name."""
 
-    def type_of(name: str) -> TensorType | None:
-        if name in constants:
-            return TensorType(element_type(constants[name].data_type), list(constants[name].dims))
-        if name not in infos or not infos[name].HasField("shape"):
+    def __init__(self, graph: Any):
+        infos = (*graph.input, *graph.value_info, *graph.output)
+        self.types = {info.name: info.type.tensor_type for info in infos}
+        self.constants = {each.name: each for each in graph.initializer}
+        for node in (node for node in graph.node if node.op_type == "Constant"):
+            self.constants |= {node.output[0]: a.t for a in node.attribute if a.name == "value"}
+
+    def type_of(self, name: str) -> TensorType | None:
+        if (constant := self.constants.get(name)) is not None:
+            return TensorType(element_type(constant.data_type), list(constant.dims))
+        if (type := self.types.get(name)) is None or not type.HasField("shape"):
             return None
-        shape = [d.dim_value if d.HasField("dim_value") else DYNAMIC for d in infos[name].shape.dim]
-        return TensorType(element_type(infos[name].elem_type), shape)
+        shape = [d.dim_value if d.HasField("dim_value") else DYNAMIC for d in type.shape.dim]
+        return TensorType(element_type(type.elem_type), shape)
 
-    for i, node in enumerate(graph.node):
-        position = Position(file, i + 1, 1)
-        if node.domain in ("", "ai.onnx") and node.op_type in _OWNED:
-            attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-            last = constants.get(node.input[-1]) if node.input else None
-            takes_sizes = node.op_type == "ConstantOfShape" or (
-                node.op_type == "Split" and len(node.input) > 1
-            )
-            sizes = (
-                numpy_helper.to_array(last).tolist() if last is not None and takes_sizes else None
-            )
-            owned[i] = OwnedNode(node.op_type, i, attributes, sizes)
-            try:
-                _verify(owned[i], [type_of(name) for name in node.input], len(node.output))
-                result = type_of(node.output[0])
-            except (RuleError, Error) as error:
-                reason = error.diagnostics[0].message if isinstance(error, Error) else error
-                raise Error(f"ONNX {node.op_type} {reason}", position) from None
-            # Arithmetic on shapes is left to the pipelines, which fold it into static extents.
-            is_shape = (
-                result is not None and result.element_type == i64 and result.get_num_dims() <= 1
-            )
-            if is_shape and node.op_type != "Split" and node.output[0] not in outputs:
-                del owned[i]
-        elif not onnx.defs.has(
-            node.op_type, node.domain.removeprefix("ai.onnx").lstrip(".")
-        ) and not any(f.name == node.op_type for f in model.functions):
-            raise Error(
-                f"unsupported ONNX node {node.op_type} {node.name!r} of domain {node.domain!r}",
-                position,
-            )
+    def is_shape(self, name: str) -> bool:
+        type = self.type_of(name)
+        return type is not None and type.element_type == i64 and type.get_num_dims() <= 1
+
+    def sizes_of(self, node: Any) -> list[int] | None:
+        given = {"Split": node.input[1:], "ConstantOfShape": node.input}.get(node.op_type)
+        if not given or not (type := self.type_of(given[0])):
+            return None
+        if type.element_type != i64 or type.get_num_dims() != 1:
+            raise Error(f"takes its sizes as a vector of int64, but got {type}")
+        constant = self.constants.get(given[0])
+        return None if constant is None else numpy_helper.to_array(constant).tolist()
+
+
+def owned_nodes(model: Any, file: str) -> dict[int, OwnedNode]:
+    """By their number. Raises if one of them is wrong."""
+    graph, outputs, owned = _Graph(model.graph), {info.name for info in model.graph.output}, {}
+    for node in model.graph.node:
+        if node.domain not in STANDARD_DOMAINS or node.op_type not in _OWNED or not number_of(node):
+            continue
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        try:
+            found = OwnedNode(node.op_type, number_of(node), attributes, graph.sizes_of(node))
+            _verify(found, [graph.type_of(name) for name in node.input if name], len(node.output))
+            is_shape = graph.is_shape(node.output[0]) and node.output[0] not in outputs
+        except (RuleError, Error) as error:
+            reason = error.diagnostics[0].message if isinstance(error, Error) else error
+            position = Position(file, number_of(node), 1)
+            raise Error(f"ONNX {node.op_type} {reason}", position) from None
+        # Arithmetic on shapes is left to the pipelines, which fold it into static extents.
+        if node.op_type == "Split" or not is_shape:
+            owned[found.number] = found
     return owned
 
 
 def _verify(node: OwnedNode, types: list[TensorType | None], outputs: int) -> None:
     """Before the import, since a wrong node leaves all later ones without types."""
     axis, known = node.attributes.get("axis", 0), [type for type in types if type]
+    if (count := node.attributes.get("num_outputs", outputs)) != outputs:
+        raise RuleError(f"has num_outputs = {count}, but {outputs} outputs", "S3")
     if node.kind == "Concat" and len(known) == len(types):
         concat_type(known, axis)
     elif node.kind == "Split" and types[0] and "num_outputs" in node.attributes:
@@ -173,8 +167,7 @@ def _verify(node: OwnedNode, types: list[TensorType | None], outputs: int) -> No
         like_ops.EmptyOp(node.sizes or ())
     elif node.is_random:
         code = node.attributes.get("dtype")
-        element = (
-            element_type(code) if code is not None else known[0].element_type if known else f64
-        )
+        inherited = known[0].element_type if known else f64
+        element = inherited if code is None else element_type(code)
         if element not in FLOAT_TYPES:
             raise RuleError(f"has element type {element}, but supports only floats", "L4")

@@ -1,10 +1,11 @@
-"""Reads MLIR text. xDSL respells the head of each abut op in generic form; upstream parses it all."""
+"""Reads MLIR. xDSL respells the head of each abut op in generic form; upstream parses it all."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from xdsl.context import Context
@@ -14,156 +15,132 @@ from xdsl.utils.lexer import Input
 
 from ..dialect import Abut
 from ..dialect.diagnostics import Diagnostic, Error, Position
-from ..dialect.limits import MAX_AFFINE_LENGTH, MAX_NESTING
 from .attributes import UNNAMED_FILE
-from .crossing import properties_in
 from .mlir import ir, located_errors
+from .scanning import GAP, STRING, properties_at
+from .screening import hazards
 
-_OPS: dict[str, Any] = {op.name: op for op in Abut.operations}
-_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_TOKEN = re.compile(
-    rf'(?P<generic>"(?:abut\.\w+|tensor\.concat)"(?=\s*\())|{_STRING}|//[^\n]*'
-    r"|(?P<open>[({\[<])|->|>=|(?P<close>[)}\]>])"
-    r"|(?<![\w$.%@#!^-])(?P<name>abut\.[\w.$]+(?![\w.$]|\s*[=,}])|tensor\.concat\b|affine_\w+)"
+OPS: dict[str, Any] = {op.name: op for op in Abut.operations}
+_OP_NAME = re.compile(
+    rf'(?P<generic>"abut\.\w+"(?={GAP}\())|{STRING}|//[^\n]*'
+    rf"|(?P<custom>abut\.(?<![\w$.%@#!^-]abut\.)[\w.$]++(?!{GAP}[=,}}]))"
 )
-_GAP = r"(?:\s|//[^\n]*)*+"
-_CONCAT_DIM = re.compile(rf"{_GAP}dim{_GAP}\({_GAP}([^\s)]*)")
-_CONCAT_DIM_PROPERTY = re.compile(rf'[^:]*?\bdim"?{_GAP}={_GAP}([^\s:,}}]*)')
-_LONG_AFFINE = re.compile(rf"(?>->|>=|[^>]){{{MAX_AFFINE_LENGTH}}}")
+_ATTRIBUTES = re.compile(rf"{GAP}\{{(?P<empty>(?={GAP}\}}))?")
+_CLOSING_ANGLE = re.compile(rf"{GAP}>")
 
 
-def parse_text(text: str, file: str) -> ir.Module:
-    respelled = _Respelling(text, file)
-    try:
-        with located_errors():
-            return ir.Module.parse(respelled.generic_text())
-    except Error as error:
-        raise Error.of([respelled.relocate(each) for each in error.diagnostics]) from None
+class _Lines:
+    """Converts between offsets in a text and its lines and columns, which count from 1."""
+
+    def __init__(self, text: str):
+        self.text = text
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [0, *(newline.end() for newline in re.finditer("\n", self.text))]
+
+    def place(self, offset: int) -> tuple[int, int]:
+        line = bisect_right(self.starts, offset)
+        return line, offset - self.starts[line - 1] + 1
+
+    def offset(self, line: int, byte_column: int) -> int:
+        start, count = self.starts[min(line, len(self.starts)) - 1], max(byte_column - 1, 0)
+        if not self.text.isascii():
+            count = len(self.text[start : start + count].encode()[:count].decode(errors="ignore"))
+        return start + count
 
 
-def parse_bytecode(data: bytes) -> ir.Module:
-    with located_errors():
-        return ir.Module.parse(data)
+class TextReader:
+    """Parses one text, and knows where each part of what upstream saw was written."""
 
+    def __init__(self, text: str, file: str):
+        self._text, self._file = text, file
+        self._pieces: list[str] = []
+        # The offset of each piece in the respelled text, and in the user's.
+        self._starts, self._origins = [0], list[int]()
+        self._done = 0
+        self._written, self._respelled = _Lines(text), _Lines("")
 
-@dataclass
-class _Respelling:
-    text: str
-    file: str
-    edits: list[tuple[int, int, str]] = field(default_factory=list)
-    """The start and the end of each piece of the text to replace, and its replacement."""
+    def parse(self) -> ir.Module:
+        for offset, message in hazards(self._text):
+            raise self._error(message, offset)
+        self._respelled = _Lines(self._generic_text())
+        try:
+            with located_errors():
+                return ir.Module.parse(self._respelled.text)
+        except Error as error:
+            raise Error.of([self._relocate(each) for each in error.diagnostics]) from None
 
-    def generic_text(self) -> str:
-        self._scan()
-        pieces, done = [], 0
-        for start, end, replacement in self.edits:
-            pieces += [self.text[done:start], replacement]
-            done = end
-        return "".join([*pieces, self.text[done:]])
+    def original_place(self, line: int, column: int) -> tuple[int, int]:
+        """The line and the column in the user's text, for those that upstream reports."""
+        offset = self._respelled.offset(line, column)
+        i = bisect_right(self._starts, offset, hi=len(self._origins)) - 1
+        return self._written.place(min(self._origins[i] + offset - self._starts[i], self._done))
 
-    def _scan(self) -> None:
-        if (nul := self.text.find("\0")) >= 0:
-            raise self._error("the file holds a NUL byte; MLIR text must be UTF-8", nul)
-        parser, depth, at = Parser(Context(allow_unregistered=True), ""), 0, 0
-        parser.lexer.input = Input(self.text, self.file)
-        while token := _TOKEN.search(self.text, at):
-            at, kind = token.end(), token.lastgroup
-            if kind in ("open", "close"):
-                depth = depth + 1 if kind == "open" else max(depth - 1, 0)
-                if depth > MAX_NESTING:
-                    raise self._error(
-                        f"brackets nest deeper than the limit of {MAX_NESTING}", at - 1
-                    )
-            elif token[0].strip('"') == "tensor.concat" and kind:
-                self._guard_concat(token)
-            elif kind == "generic":
-                self._respell_properties(token)
-            elif kind == "name" and token[0].startswith("affine_"):
-                self._guard_affine(token)
-            elif kind == "name":
-                at = self._respell_head(token, parser)
-                depth += self.text[at - 1] == "{"
+    def _generic_text(self) -> str:
+        parser, at = Parser(Context(allow_unregistered=True), ""), 0
+        parser.lexer.input = Input(self._text, self._file)
+        while token := _OP_NAME.search(self._text, at):
+            if token["generic"]:
+                self._respell_properties(token.start())
+            elif token["custom"]:
+                self._respell_head(token, parser)
+            at = max(token.end(), self._done)
+        self._copy_until(len(self._text))
+        return "".join(self._pieces)
 
-    def _guard_concat(self, token: re.Match[str]) -> None:
-        """Upstream's verifier crashes on a `dim` that is negative as a 64-bit integer."""
-        pattern = _CONCAT_DIM_PROPERTY if token["generic"] else _CONCAT_DIM
-        dim = pattern.match(self.text, token.end())
-        if dim and dim[1] and not re.fullmatch(r"\d{1,9}", dim[1]):
-            message = f"tensor.concat has dim {dim[1]}, but needs a number in [0, rank)"
-            raise self._error(f"{message}; abut.concat takes negative axes", token.start())
+    def _add(self, piece: str, origin: int) -> None:
+        self._pieces.append(piece)
+        self._origins.append(origin)
+        self._starts.append(self._starts[-1] + len(piece))
 
-    def _guard_affine(self, token: re.Match[str]) -> None:
-        """Upstream parses an affine expression recursively, without brackets too."""
-        if _LONG_AFFINE.match(self.text, token.end()):
-            message = f"an affine map is longer than the limit of {MAX_AFFINE_LENGTH} characters"
-            raise self._error(message, token.start())
+    def _copy_until(self, end: int) -> None:
+        self._add(self._text[self._done : end], self._done)
+        self._done = end
 
-    def _respell_head(self, token: re.Match[str], parser: Parser) -> int:
+    def _respell_head(self, token: re.Match[str], parser: Parser) -> None:
         name, start = token[0], token.start()
-        if name not in _OPS:
-            raise self._error(f"unknown op '{name}'; abut has {', '.join(_OPS)}", start)
+        if name not in OPS:
+            raise self._error(f"unknown op '{name}'; abut has {', '.join(OPS)}", start)
         try:
             parser._resume_from(token.end())
-            head = _OPS[name].parse_head(parser)
+            head = OPS[name].parse_head(parser)
         except ParseError as error:
             raise self._error(f"{name}: {error.msg}", error.span.start) from None
-        except (DiagnosticException, ValueError, OverflowError) as error:
+        except (DiagnosticException, ValueError, OverflowError, NotImplementedError) as error:
             raise self._error(f"{name}: {error}", start) from None
-        end = parser.pos
-        if not self.text.startswith((":", "{"), end):
-            expected = ", ".join(f"'{keyword} ='" for keyword in _OPS[name].KEYWORDS)
-            raise self._error(f"{name}: expected {expected} or ':'", end)
-        entries = [f"{key} = {value}" for key, value in head.properties.items()]
-        self._replace(start, end, name, head.operands, entries)
-        return self.edits[-1][1]
+        if not self._text.startswith((":", "{"), parser.pos):
+            expected = [f"'{keyword} ='" for keyword in OPS[name].KEYWORDS]
+            raise self._error(f"{name}: expected {' or '.join([*expected, repr(':')])}", parser.pos)
+        self._copy_until(start)
+        self._add(f'"{name}"(', start)
+        for i, operand in enumerate(head.operands):
+            result = f"#{operand.index}" if operand.index else ""
+            separator = ", " if i < len(head.operands) - 1 else ""
+            self._add(operand.span.text + result + separator, operand.span.start)
+        self._add(")", start)
+        entries = ", ".join(f"{key} = {value}" for key, value in head.properties.items())
+        self._add_attributes(entries, start, resume=parser.pos)
 
-    def _respell_properties(self, token: re.Match[str]) -> None:
+    def _respell_properties(self, name: int) -> None:
         """xDSL prints `<{properties}>`, where upstream takes only `{attributes}`."""
-        line_end = self.text.find("\n", token.start())
-        line = self.text[token.start() : line_end if line_end >= 0 else None]
-        if properties := properties_in(line):
-            start = token.start() + line.index("<{")
-            end = start + len(properties) + 2
-            self._merge_attributes(start, end, "", [properties[1:-1]])
+        braces = properties_at(self._text, name)
+        if braces and (closing := _CLOSING_ANGLE.match(self._text, braces.stop)):
+            self._copy_until(self._text.rindex("<", name, braces.start))
+            self._add_attributes(self._text[braces][1:-1], braces.start, resume=closing.end())
 
-    def _replace(self, start: int, end: int, name: str, operands: Any, entries: list[str]) -> None:
-        names = [o.span.text + (f"#{o.index}" if o.index else "") for o in operands]
-        self._merge_attributes(start, end, f'"{name}"({", ".join(names)}) ', entries)
-
-    def _merge_attributes(self, start: int, end: int, prefix: str, entries: list[str]) -> None:
-        attributes = "{" + ", ".join(entries)
-        if more := re.compile(r"\s*\{(?=(\s*\})?)").match(self.text, end):
-            end, attributes = more.end(), attributes + ("," if any(entries) and not more[1] else "")
-        else:
-            attributes += "}"
-        # The same number of lines, so that later locations stay right.
-        self.edits.append(
-            (start, end, prefix + attributes + "\n" * self.text.count("\n", start, end))
-        )
+    def _add_attributes(self, entries: str, origin: int, resume: int) -> None:
+        """Adds `entries` to the attribute dictionary at `resume`, which may be absent."""
+        more = _ATTRIBUTES.match(self._text, resume)
+        needs_comma = more and more["empty"] is None and entries.strip()
+        self._add("{" + entries + ("," if needs_comma else "" if more else "}"), origin)
+        self._done = more.end() if more else resume
 
     def _error(self, message: str, offset: int) -> Error:
-        line_start = self.text.rfind("\n", 0, offset) + 1
-        line = self.text.count("\n", 0, offset) + 1
-        return Error(message, Position(self.file, line, offset - line_start + 1))
+        return Error(message, Position(self._file, *self._written.place(offset)))
 
-    def relocate(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Moves a position in the respelled text back to the user's."""
-        at, notes = diagnostic.position, tuple(map(self.relocate, diagnostic.notes))
+    def _relocate(self, diagnostic: Diagnostic) -> Diagnostic:
+        at, notes = diagnostic.position, tuple(map(self._relocate, diagnostic.notes))
         if at and at.file == UNNAMED_FILE:
-            at = Position(self.file, at.line, self._original_column(at))
-        return replace(diagnostic, position=at or Position(self.file), notes=notes)
-
-    def _original_column(self, at: Position) -> int:
-        lines = self.text.split("\n", at.line)
-        line_start = sum(len(line) + 1 for line in lines[: at.line - 1])
-        offset = line_start + at.column - 1
-        first = bisect_right(self.edits, line_start - 1, key=lambda edit: edit[0])
-        for start, end, replacement in self.edits[first:]:
-            if offset <= start:
-                break
-            if offset < start + len(replacement):
-                name = re.match(r"%[\w$.-]+", replacement[offset - start :])
-                found = self.text.find(name[0], start, end) if name else -1
-                return max(found, start) - line_start + 1
-            offset += end - start - len(replacement)
-        return offset - line_start + 1
+            at = Position(self._file, *self.original_place(at.line, at.column))
+        return replace(diagnostic, position=at or Position(self._file), notes=notes)

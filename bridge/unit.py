@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from xdsl.context import Context
@@ -16,7 +18,7 @@ from ..dialect.verification import verify
 from .attributes import Converter
 from .crossing import demote_rejected_ops, to_upstream, to_xdsl
 from .mlir import ir, located_errors, new_context
-from .reading import parse_bytecode, parse_text
+from .reading import TextReader
 from .source import Source
 from .writing import print_module
 
@@ -46,18 +48,25 @@ class Unit:
             with self._context, ir.Location.unknown(), located_errors():
                 yield
         except Error as error:
-            first = error.diagnostics[0]
-            if first.position is None:
-                error = Error(first.message, Position(self.name), *first.notes)
-            raise error.quoting(self.sources) from None
+            first, *others = error.diagnostics
+            first = replace(first, position=first.position or Position(self.name))
+            raise Error.of([first, *others]).quoting(self.sources) from None
+        except RecursionError:
+            raise Error("the program nests too deeply", Position(self.name)) from None
 
     def _read(self, source: Source) -> ir.Module | ModuleOp:
         match source.content:
             case str():
-                return parse_text(source.content, source.name)
+                reader = TextReader(source.content, source.name)
+                self.converter.original_place = reader.original_place
+                module = to_xdsl(reader.parse(), self.converter)
+                self.converter.original_place = None
+                return module
             case bytes():
-                return parse_bytecode(source.content)
+                return ir.Module.parse(source.content)
             case Path():
+                if not find_spec("onnx"):
+                    raise Error("reading ONNX needs the `onnx` extra: install abut[onnx]")
                 from .onnx import import_onnx
 
                 return import_onnx(source.content, self.converter)

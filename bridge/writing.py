@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 
-from ..dialect import Abut
 from .mlir import ir
+from .reading import OPS
 from .registration import with_plain_names
+from .scanning import outermost
 
-_OPS: dict[str, Any] = {op.name: op for op in Abut.operations}
-_GENERIC = re.compile(r'^( *(?:%[^"\n]* = )?)"(abut\.\w+)"\(([^)]*)\)(.*)$', re.MULTILINE)
+_GENERIC = re.compile(r'^( *(?:%[^"\n]* = )?)"(abut\.\w+)"\(([^)]*)\) (.*)$', re.MULTILINE)
 
 
 def print_module(module: ir.Module, generic: bool = False, locations: bool = False) -> str:
@@ -25,22 +24,29 @@ def print_module(module: ir.Module, generic: bool = False, locations: bool = Fal
 
 def _custom_form(statement: re.Match[str]) -> str:
     results, name, operands, rest = statement.groups()
-    kind, parser = _OPS[name], Parser(Context(allow_unregistered=True), rest)
+    if name not in OPS:
+        return statement[0]
+    kind, (entries, signature) = OPS[name], _split_attributes(rest)
     properties, others = {}, []
-
-    def entry() -> None:
-        start = parser.pos
-        key = parser.parse_optional_identifier() or parser.parse_str_literal()
-        value = parser.parse_attribute() if parser.parse_optional_punctuation("=") else None
-        if key == kind.FLAG or key in kind.KEYWORDS:
-            properties[key] = value
-        else:
-            others.append(rest[start : parser.pos].strip())
-
-    try:
-        parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, entry)
-    except ParseError:
-        return statement[0]  # An attribute that only upstream can read, such as an alias.
+    for entry in entries:
+        key, _, value = entry.partition(" = ")
+        if key != kind.FLAG and key not in kind.KEYWORDS:
+            others.append(entry)
+            continue
+        try:
+            parser = Parser(Context(allow_unregistered=True), value or "unit")
+            properties[key] = parser.parse_attribute()
+        except ParseError:
+            return statement[0]  # A value that only upstream can read, such as an alias.
     head = kind.format_head(operands.split(", ") if operands else [], properties)
     attributes = f" {{{', '.join(others)}}}" if others else ""
-    return f"{results}{name}{head}{attributes} {rest[parser.pos :]}"
+    return f"{results}{name}{head}{attributes} {signature}"
+
+
+def _split_attributes(text: str) -> tuple[list[str], str]:
+    """The entries of the dictionary that `text` may start with, and what follows it."""
+    if not text.startswith("{"):
+        return [], text
+    ends = list(outermost(text, 1, ","))
+    entries = [text[start + 1 : end].strip() for start, end in zip([0, *ends], ends, strict=False)]
+    return entries, text[ends[-1] + 1 :].lstrip()

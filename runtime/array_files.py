@@ -39,10 +39,7 @@ def _load_one(path: str, parameters: Sequence[Parameter], prefix: str) -> list[A
         if isinstance(content, np.ndarray):
             return [content]
         with content:
-            names = [each.name for each in parameters]
-            numbered = [name for name in content.files if re.fullmatch(rf"{prefix}\d+", name)]
-            if not all(name in content.files for name in names):
-                names = [f"{prefix}{i}" for i in range(len(numbered))] or content.files
+            names = _names_in_order(content.files, parameters, prefix)
             return [np.asarray(content[name]) for name in names]
     except OSError as error:
         raise Error(f"cannot read the file: {error.strerror or error}", Position(path)) from None
@@ -51,6 +48,17 @@ def _load_one(path: str, parameters: Sequence[Parameter], prefix: str) -> list[A
             "it is no numpy file, or holds pickled objects" if "pickle" in str(error) else error
         )
         raise Error(f"cannot read arrays from the file: {reason}", Position(path)) from None
+
+
+def _names_in_order(saved: list[str], parameters: Sequence[Parameter], prefix: str) -> list[str]:
+    if all(each.name in saved for each in parameters):
+        return [str(each.name) for each in parameters]
+    for stem in (prefix, "arr_"):
+        if count := sum(bool(re.fullmatch(rf"{stem}\d+", name)) for name in saved):
+            # np.savez writes its unnamed arrays last, but a call passes them first.
+            named = [n for n in saved if stem == "arr_" and not n.startswith(stem)]
+            return [f"{stem}{i}" for i in range(count)] + named
+    return saved
 
 
 def save(path: Path, results: Sequence[Array]) -> None:
@@ -101,8 +109,8 @@ def compare(
         if got.dtype.kind == "i" and wanted.dtype.kind == "u" and got.itemsize == wanted.itemsize:
             got = got.view(wanted.dtype)
         if got.shape != wanted.shape or got.dtype != wanted.dtype:
-            message = f"result {i} is {got.dtype} {got.shape}, but {wanted.dtype} {wanted.shape} is expected"
-            raise Error(message, Position(file))
+            found, due = (f"{each.dtype} {each.shape}" for each in (got, wanted))
+            raise Error(f"result {i} is {found}, but {due} is expected", Position(file))
         if got.dtype.kind in "biu":
             wrong = got != wanted
         else:
@@ -114,6 +122,6 @@ def compare(
             at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
             raise Error(
                 f"result {i} differs in {wrong.sum()} of {wrong.size} elements; at {list(at)} it is"
-                f" {got[at]}, but {wanted[at]} is expected",
+                f" {got[at]!s}, but {wanted[at]!s} is expected",
                 Position(file),
             )

@@ -1,4 +1,4 @@
-"""`--verify-diagnostics`: matches diagnostics with the `expected-error` comments of their source."""
+"""`--verify-diagnostics`: matches diagnostics with `expected-error` comments."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import re
 from dataclasses import dataclass
 
 from ..bridge.source import Source
-from ..dialect.diagnostics import Diagnostic, Position
+from ..dialect.diagnostics import Diagnostic, Error, Position
 
 _EXPECTATION = re.compile(
-    r"expected-(error|warning|note|remark)(-re)? *(?:@([+-]\d+|above|below|unknown))? *\{\{(.*)\}\}\s*$"
+    r"expected-(error|warning|note|remark)(-re)? *"
+    r"(?:@([+-]\d+|above|below|unknown))? *\{\{(.*)\}\}\s*$"
 )
 
 
@@ -18,11 +19,20 @@ class _Expectation:
     severity: str
     line: int
     text: str
-    pattern: str
+    pattern: re.Pattern[str]
     written_at: int
 
 
-def _expectations(text: str) -> list[_Expectation]:
+def _pattern(message: str, is_regex: bool, where: Position) -> re.Pattern[str]:
+    # Literal text and {{regular expressions}} alternate.
+    parts = re.split(r"\{\{(.*?)\}\}", message) if is_regex else [message]
+    try:
+        return re.compile("".join(f"(?:{p})" if i % 2 else re.escape(p) for i, p in enumerate(parts)))
+    except re.error as error:
+        raise Error(f"invalid regular expression: {error.msg}", where) from None
+
+
+def _expectations(text: str, file: str) -> list[_Expectation]:
     found = [_EXPECTATION.search(line) for line in text.split("\n")]
     expectations = []
     for i, match in enumerate(found):
@@ -32,31 +42,20 @@ def _expectations(text: str) -> list[_Expectation]:
         target = i + (int(where) if where and where[0] in "+-" else 0)
         while where in ("above", "below") and 0 <= target < len(found) and found[target]:
             target += 1 if where == "below" else -1
-        # Literal text and {{regular expressions}} alternate.
-        parts = re.split(r"\{\{(.*?)\}\}", message) if is_regex else [message]
-        pattern = "".join(
-            f"(?:{part})" if j % 2 else re.escape(part) for j, part in enumerate(parts)
-        )
-        expectations.append(
-            _Expectation(severity, 0 if where == "unknown" else target + 1, message, pattern, i + 1)
-        )
+        line = 0 if where == "unknown" else target + 1
+        pattern = _pattern(message, bool(is_regex), Position(file, i + 1, 1))
+        expectations.append(_Expectation(severity, line, message, pattern, i + 1))
     return expectations
 
 
 def mismatches(source: Source, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    """An error for each unexpected diagnostic and each unmet expectation. Notes may go unmentioned."""
+    """An error for each unexpected diagnostic other than a note, and each unmet expectation."""
     text = source.content if isinstance(source.content, str) else ""
-    unmet, problems = _expectations(text), []
+    unmet, problems = _expectations(text, source.name), []
     for diagnostic in (each for top in diagnostics for each in (top, *top.notes)):
         line = diagnostic.position.line if diagnostic.position else 0
         candidates = (e for e in unmet if (e.severity, e.line) == (diagnostic.severity, line))
-        try:
-            met = next((e for e in candidates if re.search(e.pattern, diagnostic.message)), None)
-        except re.error as error:
-            return [
-                Diagnostic("error", f"invalid regular expression: {error}", diagnostic.position)
-            ]
-        if met:
+        if met := next((e for e in candidates if e.pattern.search(diagnostic.message)), None):
             unmet.remove(met)
         elif diagnostic.severity != "note":
             message = f"unexpected {diagnostic.severity}: {diagnostic.message}"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ...bridge.mlir import create, defining_op, find_ops, ir, ops_in, ops_named, position_of
+from ...bridge.mlir import constant_integer, create, find_ops, ir, ops_in, ops_named, position_of
 from ...bridge.registration import with_plain_names
 from ...dialect.diagnostics import Error
 from ...dialect.ops import CheckOp
 from .frame import CHECK, Signature
 
-_SIGNED_DIVISIONS = ("arith.divsi", "arith.remsi", "arith.ceildivsi", "arith.floordivsi")
-_DIVISIONS = (*_SIGNED_DIVISIONS, "arith.divui", "arith.remui", "arith.ceildivui")
-_NOT_EQUAL, _UNSIGNED_LESS = "1 : i64", "6 : i64"
+_SIGNED_QUOTIENTS = ("arith.divsi", "arith.ceildivsi", "arith.floordivsi")
+_DIVISIONS = (*_SIGNED_QUOTIENTS, "arith.remsi", "arith.divui", "arith.remui", "arith.ceildivui")
+_PREDICATES = {"ne": 1, "sge": 5, "ult": 6}
 
 
 class Guards:
@@ -18,27 +18,17 @@ class Guards:
         self.frame, self.signature = frame, signature
 
     def insert(self, function: ir.Operation) -> None:
-        guarded = ("cf.assert", "memref.load", "memref.store", "math.ipowi", *_DIVISIONS)
-        for op in find_ops(
-            function, lambda name: name in guarded or name.startswith("abut_ir.check")
-        ):
+        guards = {
+            CheckOp.name: self.guard_check,
+            "cf.assert": self.guard_assertion,
+            "memref.load": self.guard_access,
+            "memref.store": self.guard_access,
+            "math.ipowi": self.guard_power,
+            **dict.fromkeys(_DIVISIONS, self.guard_division),
+        }
+        for op in find_ops(function, lambda name: with_plain_names(name) in guards):
             with ir.InsertionPoint(op), op.location:
-                if op.name in _DIVISIONS:
-                    self.guard_division(op)
-                elif op.name == "math.ipowi":
-                    self.guard_power(op)
-                elif op.name.startswith("memref."):
-                    self.guard_access(op)
-                else:
-                    is_own = with_plain_names(op.name) == CheckOp.name
-                    message = op.attributes["message" if is_own else "msg"].value_bytes.decode(
-                        errors="replace"
-                    )
-                    message = (
-                        message if is_own else f"assertion failed: {message.replace('{}', '{ }')}"
-                    )
-                    self.require(op, op.operands[0], message, *list(op.operands)[1:])
-                    op.erase()
+                guards[with_plain_names(op.name)](op)
 
     def require(
         self, op: ir.Operation, condition: ir.Value, message: str, *shown: ir.Value
@@ -48,6 +38,16 @@ class Guards:
         values += [_constant(0, "i64")] * (CheckOp.MAX_VALUES - len(shown))
         call(CHECK, self.frame, condition, _constant(number, "i64"), *values)
 
+    def guard_check(self, op: ir.Operation) -> None:
+        condition, *shown = op.operands
+        self.require(op, condition, _text(op.attributes["message"]), *shown)
+        op.erase()
+
+    def guard_assertion(self, op: ir.Operation) -> None:
+        message = _text(op.attributes["msg"]).replace("{}", "{ }")  # It shows no values.
+        self.require(op, op.operands[0], f"assertion failed: {message}")
+        op.erase()
+
     def guard_access(self, op: ir.Operation) -> None:
         memref, *indices = list(op.operands)[op.name == "memref.store" :]
         for d, index in enumerate(indices):
@@ -56,34 +56,40 @@ class Guards:
             else:
                 extent = _constant(memref.type.shape[d], "index")
             message = f"index {{}} is out of bounds in dimension {d}, which has size {{}}"
-            self.require(op, _compare(index, _UNSIGNED_LESS, extent), message, index, extent)
+            self.require(op, _compare(index, "ult", extent), message, index, extent)
 
     def guard_division(self, op: ir.Operation) -> None:
         dividend, divisor = op.operands
-        source, type = defining_op(divisor), divisor.type
-        is_constant = source is not None and source.name == "arith.constant"
-        if is_constant and getattr(source.attributes["value"], "value", 0) > 0:
+        if (constant_integer(divisor) or 0) > 0:
             return
-        if isinstance(type, ir.ShapedType):
-            raise Error(f"{op.name} on {type} is not supported", position_of(op.location))
-        self.require(
-            op, _compare(divisor, _NOT_EQUAL, _constant(0, type)), "integer division by zero"
-        )
-        if op.name in _SIGNED_DIVISIONS:
+        type = _scalar_type(op)
+        self.require(op, _compare(divisor, "ne", _constant(0, type)), "integer division by zero")
+        is_plain = _compare(divisor, "ne", _constant(-1, type))
+        if op.name == "arith.remsi":
+            # The remainder by -1 is that by 1, which cannot trap.
+            choices = [is_plain, divisor, _constant(1, type)]
+            op.operands[1] = create("arith.select", choices, [type]).result
+        elif op.name in _SIGNED_QUOTIENTS:
             least = _constant(-(2 ** (getattr(type, "width", 64) - 1)), type)
-            fits = [
-                _compare(dividend, _NOT_EQUAL, least),
-                _compare(divisor, _NOT_EQUAL, _constant(-1, type)),
-            ]
-            message = f"integer division overflows: the least {type} is divided by -1"
-            self.require(op, create("arith.ori", fits, ["i1"]).result, message)
+            fits = create("arith.ori", [is_plain, _compare(dividend, "ne", least)], ["i1"]).result
+            self.require(op, fits, f"integer division overflows: the least {type} is divided by -1")
 
     def guard_power(self, op: ir.Operation) -> None:
         base, power = op.operands
-        zero = _constant(0, base.type)
-        defined = [_compare(base, _NOT_EQUAL, zero), _compare(power, "5 : i64", zero)]
+        zero = _constant(0, _scalar_type(op))
+        defined = [_compare(base, "ne", zero), _compare(power, "sge", zero)]
         message = "integer division by zero: 0 is raised to a negative power"
         self.require(op, create("arith.ori", defined, ["i1"]).result, message)
+
+
+def _scalar_type(op: ir.Operation) -> ir.Type:
+    if isinstance(type := op.result.type, ir.ShapedType):
+        raise Error(f"{op.name} on {type} is not supported", position_of(op.location))
+    return type
+
+
+def _text(string: ir.StringAttr) -> str:
+    return string.value_bytes.decode(errors="replace")
 
 
 def _constant(value: int, type: object) -> ir.Value:
@@ -91,7 +97,8 @@ def _constant(value: int, type: object) -> ir.Value:
 
 
 def _compare(left: ir.Value, predicate: str, right: ir.Value) -> ir.Value:
-    return create("arith.cmpi", [left, right], ["i1"], predicate=predicate).result
+    number = f"{_PREDICATES[predicate]} : i64"
+    return create("arith.cmpi", [left, right], ["i1"], predicate=number).result
 
 
 def call(function: str, *arguments: ir.Value) -> None:

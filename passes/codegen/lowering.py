@@ -8,6 +8,7 @@ from string import Template
 
 import numpy as np
 
+from ...bridge.elements import lacks_data
 from ...bridge.mlir import create, find_ops, ir, ops_in, ops_named, position_of, run_passes
 from ...dialect.diagnostics import Error
 from .code import POINTER, Library
@@ -17,7 +18,7 @@ from .frame import Field, Signature
 from .guards import expand_checks
 from .host import CACHE_LINE, is_x86
 from .options import Options
-from .precision import EXPM1_DECLARATION, keep_precision
+from .precision import BF16_ROUNDING, EXPM1_DECLARATION, keep_precision
 
 _STRUCTURED = (
     "func.func(scf-forall-to-for,lower-affine,memref-expand,convert-bufferization-to-memref)"
@@ -25,6 +26,12 @@ _STRUCTURED = (
 _LOOPS = (
     "func.func(convert-linalg-to-loops,convert-vector-to-scf,expand-strided-metadata,lower-affine,"
     "convert-complex-to-standard)"
+)
+# Upstream's pipeline, kept away from the LLVM functions. Only one step needs the whole module.
+_DEALLOCATION = (
+    "func.func(expand-realloc{emit-deallocs=false},canonicalize,"
+    "ownership-based-buffer-deallocation,canonicalize,buffer-deallocation-simplification),"
+    "bufferization-lower-deallocations,func.func(cse,canonicalize)"
 )
 _BF16 = (
     "math-extend-to-supported-types{target-type=f32},"
@@ -63,6 +70,8 @@ def build_drivers(
     run_passes(module, _STRUCTURED)
     keep_precision(module)
     globals = {op.attributes["sym_name"].value: op for op in ops_named(module, "memref.global")}
+    for op in globals.values():
+        _refuse_missing_data(op)
     constants = _Constants(module)
     drivers = {name: Driver(functions[name], globals, options) for name in symbols}
     for driver in drivers.values():
@@ -85,7 +94,7 @@ def lower_module(
     run_passes(module, "func.func(canonicalize),symbol-dce")
     if any(op.parent.name != "func.func" for op in ops_named(module, "memref.alloc")):
         # Blocks that are allocated once are freed together at the end, which is far quicker to plan.
-        run_passes(module, "func.func(buffer-deallocation-pipeline)")
+        run_passes(module, _DEALLOCATION)
         _copies_to_linalg(module)
     for name, driver in drivers.items():
         driver.function = next(
@@ -101,14 +110,15 @@ def lower_module(
 def finish(module: ir.Module) -> None:
     """Lowers structured code on vectors and pointers."""
     run_passes(module, _LOOPS)
-    if "bf16" in module.operation.get_asm(
+    outline = module.operation.get_asm(
         large_elements_limit=0, large_resource_limit=0, assume_verified=True
-    ):
-        run_passes(module, _BF16)
-    run_passes(
-        module,
-        ("convert-math-to-funcs," if ops_named(module, "math.ipowi") else "") + "convert-scf-to-cf",
     )
+    if "bf16" in outline:
+        run_passes(module, _BF16)
+        append(module, BF16_ROUNDING)
+    if "math.ipowi" in outline:
+        run_passes(module, "convert-math-to-funcs")
+    run_passes(module, "convert-scf-to-cf")
     expand_checks(module)
     run_passes(module, _TO_LLVM)
     for op in find_ops(module, lambda name: not name.startswith(("llvm.", "builtin.module"))):
@@ -132,6 +142,12 @@ def _refuse_calls(function: ir.Operation) -> None:
             "cannot compile a function without structured control flow",
             position_of(function.location),
         )
+
+
+def _refuse_missing_data(variable: ir.Operation) -> None:
+    if lacks_data(value := variable.attributes.get("initial_value")):
+        message = f"the data of {value} is missing from the file, or has the wrong size"
+        raise Error(message, position_of(variable.location))
 
 
 def _copies_to_linalg(module: ir.Module) -> None:
