@@ -2,9 +2,8 @@
 
 import timeit
 
-import numpy as np
-
 import abut
+import numpy as np
 
 HEADS, WIDTH, CAPACITY = 16, 64, 32768
 

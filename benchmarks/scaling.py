@@ -79,9 +79,8 @@ def main():
         (small, _), (large, copies) = runs
         print(f"\n{generator.__name__}: {size} and {10 * size}; {copies} copies are left")
         for stage, seconds in large.items():
-            print(
-                f"  {stage:20} {small[stage]:9.3f} {seconds:9.3f} {seconds / max(small[stage], 1e-6):7.1f}x"
-            )
+            ratio = seconds / max(small[stage], 1e-6)
+            print(f"  {stage:20} {small[stage]:9.3f} {seconds:9.3f} {ratio:7.1f}x")
 
 
 if __name__ == "__main__":

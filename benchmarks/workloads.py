@@ -1,4 +1,4 @@
-"""Memory-bound programs, written once for numpy, PyTorch and JAX. `xp` gives the array functions."""
+"""Memory-bound programs, written once for numpy, PyTorch and JAX. `xp` holds their functions."""
 
 from itertools import accumulate
 from types import SimpleNamespace

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from functools import reduce
 
 from .expressions import Expr
 
@@ -35,16 +36,39 @@ _ERF_FAR = (
 _LN2_HIGH = 0.693359375
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds to an integer, which then sits in the low bits."""
-_GREATER, _LESS = "predicate = 2 : i64", "predicate = 4 : i64"
+_EQUAL, _GREATER, _LESS = (f"predicate = {number} : i64" for number in (1, 2, 4))
 
 
 def approximate(expr: Expr) -> Expr | None:
+    if expr.op in ("math.powf", "math.fpowi") and expr.type == "f32":
+        return _power(*expr.args)
     function = {"math.exp": _exp, "math.tanh": _tanh, "math.erf": _erf}.get(expr.op)
     if function is None or expr.type == "f64":
         return None
     if expr.type == "f32":
         return function(expr.args[0])
     return Expr("arith.truncf", expr.type, [function(Expr("arith.extf", "f32", expr.args))])
+
+
+def _power(base: Expr, exponent: Expr) -> Expr | None:
+    """Small powers in steps of a quarter, as in GELU and LRN, by products and square roots."""
+    if exponent.op == "constant":
+        is_float = exponent.type == "f32"
+        value = (
+            struct.unpack("<f", struct.pack("<I", exponent.data))[0] if is_float else exponent.data
+        )
+    else:
+        value = exponent.data.constant if exponent.op == "index" else None
+    if value is None or not 0 < value <= 4 or (value * 4) % 1:
+        return None
+    whole, quarters = divmod(int(value * 4), 4)
+    if quarters:
+        # A fractional power of -0 or of -inf is that of its size; of any other negative, NaN.
+        size = _op("math.absf", base)
+        base = _where(base, _EQUAL, 0, size, _where(base, _EQUAL, -math.inf, size, base))
+    root = _op("math.sqrt", base)
+    factors = [base] * whole + [root] * (quarters // 2) + [_op("math.sqrt", root)] * (quarters % 2)
+    return reduce(lambda a, b: _op("arith.mulf", a, b), factors)
 
 
 def _number(value: Expr | float, type: str = "f32") -> Expr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import count
@@ -15,6 +15,15 @@ from .host import CACHE_LINE
 
 POINTER = "!llvm.ptr"
 Integer = Poly | int
+Indices = Mapping[str, Poly]
+State = Sequence[tuple[str, str]]
+"""The name and the type of each value that a loop carries."""
+
+_AS_WRITTEN = (
+    " {loop_annotation = #llvm.loop_annotation<unroll = <disable = true>,"
+    " vectorize = <disable = true>, interleave = <count = 1 : i32>>}"
+)
+"""The loops are tuned already, and LLVM would spend most of its time on tuning them again."""
 
 
 def vector_type(element: str, width: int) -> str:
@@ -145,12 +154,12 @@ class Code:
         return self.value(text) if result else self.line(text) or ""
 
     @contextmanager
-    def region(self, opening: str) -> Iterator[None]:
+    def region(self, opening: str, attributes: str = "") -> Iterator[None]:
         self.line(opening + " {")
         self.known = self.known.new_child()
         yield
         self.known = self.known.parents
-        self.line("}")
+        self.line("}" + attributes)
 
     def when(self, condition: str) -> Any:
         return self.region(f"scf.if %{condition}")
@@ -166,24 +175,43 @@ class Code:
             yield Poly.of(start)
             return
         index, header = self._loop_header(start, end, step)
-        with self.region(f"{header} : i64"):
+        with self.region(f"{header} : i64", _AS_WRITTEN):
             yield index
 
     def fold(
         self,
-        limits: tuple[Integer, Integer, int],
-        state: Sequence[str],
-        types: Sequence[str],
+        start: Integer,
+        end: Integer,
+        step: int,
+        state: State,
         body: Callable[[Poly, list[str]], Sequence[str]],
     ) -> list[str]:
         """A loop that carries `state`."""
-        index, header = self._loop_header(*limits)
+        index, header = self._loop_header(start, end, step)
         inner, results = [self.name() for _ in state], [self.name() for _ in state]
-        carried = ", ".join(f"%{a} = %{b}" for a, b in zip(inner, state, strict=True))
-        listed, assigned = ", ".join(types), ", ".join(f"%{name}" for name in results)
-        with self.region(f"{assigned} = {header} iter_args({carried}) -> ({listed}) : i64"):
-            self.line(f"scf.yield {', '.join(f'%{v}' for v in body(index, inner))} : {listed}")
+        carried = ", ".join(f"%{a} = %{b}" for a, (b, _) in zip(inner, state, strict=True))
+        types, assigned = ", ".join(type for _, type in state), ", ".join(f"%{r}" for r in results)
+        with self.region(
+            f"{assigned} = {header} iter_args({carried}) -> ({types}) : i64", _AS_WRITTEN
+        ):
+            self.line(f"scf.yield {', '.join(f'%{v}' for v in body(index, inner))} : {types}")
         return results
+
+    def fold_nest(
+        self, loops: Indices, state: State, body: Callable[[Indices, list[str]], Sequence[str]]
+    ) -> list[str]:
+        """Nested loops of these sizes, from 0, that all carry `state`."""
+        if not loops:
+            return list(body({}, [value for value, _ in state]))
+        (name, size), *inner = loops.items()
+
+        def within(index: Poly, now: list[str]) -> list[str]:
+            typed = [(value, type) for value, (_, type) in zip(now, state, strict=True)]
+            return self.fold_nest(
+                dict(inner), typed, lambda rest, s: body({name: index, **rest}, s)
+            )
+
+        return self.fold(0, size, 1, state, within)
 
 
 class Library:

@@ -115,6 +115,10 @@ def load(access: Access) -> Expr:
     return Expr("load", access.buffer.element, data=access)
 
 
+def zero(element: str) -> Expr:
+    return Expr("constant", element, data=0)
+
+
 def walk(roots: Iterable[Expr], into_loops: bool = True) -> Iterator[Expr]:
     """Each expression once, after its arguments. Without `into_loops`, no update of a `reduce`."""
     seen: set[Expr] = set()

@@ -1,4 +1,4 @@
-"""Reads a linalg op or a copy as a loop nest. What does not fit is left to upstream's plain loops."""
+"""Reads a linalg op or a copy as a loop nest. What does not fit keeps upstream's plain loops."""
 
 from __future__ import annotations
 
@@ -115,10 +115,12 @@ class _Reader:
         """The sizes of the parallel loops, which index every output, and of the others."""
         sizes: dict[int, Poly] = {}
         for view, each in reversed(list(zip(operands, maps, strict=True))):
+            if not isinstance(view, View):
+                continue
             for d, e in enumerate(each.results):
-                if isinstance(e, ir.AffineDimExpr) and isinstance(view, View):
-                    if e.position not in sizes or view.sizes[d].constant is not None:
-                        sizes[e.position] = view.sizes[d]
+                is_loop = isinstance(e, ir.AffineDimExpr)
+                if is_loop and (e.position not in sizes or view.sizes[d].constant is not None):
+                    sizes[e.position] = view.sizes[d]
         written = set()
         for each in maps[-outputs:]:
             indices = [e for e in each.results if not isinstance(e, ir.AffineConstantExpr)]

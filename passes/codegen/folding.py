@@ -1,4 +1,4 @@
-"""Runs at compile time the nests that read only constants, such as batch-norm scales and packing."""
+"""Runs the nests that read only constants, such as batch-norm scales, at compile time."""
 
 from __future__ import annotations
 

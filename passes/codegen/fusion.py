@@ -28,7 +28,7 @@ def optimize(nests: list[Nest], read_elsewhere: set[Buffer]) -> list[Nest]:
 
 
 def fuse(nests: list[Nest], siblings: bool) -> list[Nest]:
-    """Joins each nest to those that feed it and, with `siblings`, to those that share its traffic."""
+    """Joins each nest to those that feed it; with `siblings`, also to those with its traffic."""
     done: list[Nest] = []
     for nest in nests:
         following: list[Nest] = []

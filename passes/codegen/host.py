@@ -6,9 +6,8 @@ import os
 import platform
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from pathlib import Path
-
-from numpy._core import _multiarray_umath
 
 CACHE_LINE = 64
 _USABLE_CACHE = 32 * 2**20
@@ -33,7 +32,7 @@ class Host:
 
 
 def cpu_features() -> list[str]:
-    known: dict[str, bool] = getattr(_multiarray_umath, "__cpu_features__", {})
+    known: dict[str, bool] = import_module("numpy._core._multiarray_umath").__cpu_features__
     return [name for name, is_present in known.items() if is_present]
 
 

@@ -10,8 +10,9 @@ from . import expressions
 from .approximations import approximate
 from .bands import Band, BandKernel, form_bands, streamable_results
 from .code import POINTER, Code, Library
-from .contractions import Allocate, Contraction, plan_contraction
-from .expressions import ITEM_BYTES, Access, Buffer, Expr, Role
+from .contraction_plans import Allocate, plan_contraction
+from .contractions import Contraction
+from .expressions import ITEM_BYTES, Access, Buffer, Expr
 from .folding import fold_constants
 from .footprints import guess
 from .frame import FRAME, Field, read_field, stop_on_failure
@@ -161,7 +162,7 @@ class KernelBuilder:
 
 
 class _Inputs:
-    """What a kernel gets from its caller. Offsets are left to the caller, so more kernels are equal."""
+    """What a kernel gets from its caller. With offsets added there, more kernels are equal."""
 
     def __init__(self, nests: Sequence[Nest]):
         self.buffers: dict[Buffer, Buffer] = {}
@@ -172,8 +173,7 @@ class _Inputs:
             self.may_fail |= bool(nest.checks)
             for each in (*nest.reads, *nest.writes):
                 buffer, offset = each.buffer, each.offset.terms.get((), 0)
-                local = Buffer(Role.ARGUMENT, buffer.element, buffer.count, f"p{len(self.buffers)}")
-                self.buffers.setdefault(buffer, local)
+                self.buffers.setdefault(buffer, replace(buffer, root=f"p{len(self.buffers)}"))
                 self.offsets[buffer] = min(self.offsets.get(buffer, offset), offset)
             names = {n for poly in (*nest.sizes, *nest.polynomials) for n in poly.names}
             names.update(n for each in nest.reductions for n in each.names)

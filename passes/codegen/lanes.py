@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,25 +10,14 @@ import numpy as np
 from ...dialect.dtypes import numpy_dtype
 from ...dialect.polynomial import ZERO, Poly
 from . import vectors
-from .code import Code, vector_type
+from .code import Code, Indices, vector_type
 from .expressions import ITEM_BYTES, Access, Expr, walk
 from .footprints import guess
 from .host import Host
 from .products import combined_term
 
 _IDENTITIES = {"addf": -0.0, "mulf": 1, "addi": 0, "muli": 1, "xori": 0}
-_IDEMPOTENT = (
-    "maximumf",
-    "minimumf",
-    "maxnumf",
-    "minnumf",
-    "maxsi",
-    "minsi",
-    "maxui",
-    "minui",
-    "andi",
-    "ori",
-)
+_IDEMPOTENT = ("max", "min", "andi", "ori")
 
 
 def reduces_across_lanes(reduction: Expr) -> bool:
@@ -37,7 +26,7 @@ def reduces_across_lanes(reduction: Expr) -> bool:
     if (
         not term
         or not reduction.data.sizes
-        or (kind not in _IDENTITIES and kind not in _IDEMPOTENT)
+        or (kind not in _IDENTITIES and not kind.startswith(_IDEMPOTENT))
     ):
         return False
     name, size = list(reduction.data.loops.items())[-1]
@@ -51,13 +40,13 @@ class Lanes:
 
     code: Code
     host: Host
-    indices: Mapping[str, Poly]
+    indices: Indices
     """The current iteration of each loop."""
     variable: str = ""
     width: int = 1
     values: dict[Expr, str] = field(default_factory=dict)
 
-    def at(self, indices: Mapping[str, Poly], variable: str, width: int) -> Lanes:
+    def at(self, indices: Indices, variable: str, width: int) -> Lanes:
         """For other iterations. Values that do not depend on the changed loops are kept."""
         kept = self.values.items() if (variable, width) == (self.variable, self.width) else ()
         values = {expr: name for expr, name in kept if expr.names.isdisjoint(indices)}
@@ -130,19 +119,12 @@ class Lanes:
 
     def _reduce_along(self, expr: Expr) -> str:
         """Each lane runs its own reduction, in the program's order."""
-        types = [vector_type(initial.type, self.width) for initial in expr.initials]
-
-        def nest(
-            loops: list[tuple[str, Poly]], indices: dict[str, Poly], state: list[str]
-        ) -> list[str]:
-            if not loops:
-                return self.at(indices, self.variable, self.width)._step(expr, state)
-            (name, size), *inner = loops
-            return self.code.fold(
-                (0, size, 1), state, types, lambda i, now: nest(inner, {**indices, name: i}, now)
-            )
-
-        return nest(list(expr.data.loops.items()), {}, [self.values[e] for e in expr.initials])[0]
+        state = [(self.values[e], vector_type(e.type, self.width)) for e in expr.initials]
+        return self.code.fold_nest(
+            expr.data.loops,
+            state,
+            lambda indices, now: self.at(indices, self.variable, self.width)._step(expr, now),
+        )[0]
 
     def _reduce_across(self, expr: Expr) -> str:
         """The lanes share one reduction and are combined at the end."""
@@ -151,45 +133,29 @@ class Lanes:
         width = 4 * self.host.vector_bytes // ITEM_BYTES[element]
         while width > 4 and guess(size) < 2 * width:
             width //= 2
-        types, initial = [vector_type(element, width), element], self.values[expr.initials[0]]
-        if (identity := _IDENTITIES.get(combiner.removeprefix("arith."))) is None:
-            start = vectors.broadcast(code, initial, element, width)
-        else:
-            bits = np.array(identity, numpy_dtype(element)).tobytes()
-            start = code.constant(int.from_bytes(bits, "little"), element, width)
         whole = size - code.remainder(size, width)
 
-        def nest(
-            loops: list[tuple[str, Poly]], indices: dict[str, Poly], state: list[str]
-        ) -> list[str]:
-            if loops:
-                (outer_name, outer_size), *inner = loops
-                return code.fold(
-                    (0, outer_size, 1),
-                    state,
-                    types,
-                    lambda i, now: nest(inner, {**indices, outer_name: i}, now),
-                )
-            return [
-                code.fold(
-                    (first, end, n),
-                    [value],
-                    [type],
-                    lambda i, now, n=n: self.at({**indices, name: i}, name, n)._step(expr, now),
-                )[0]
-                if first != end
-                else value
-                for first, end, n, value, type in zip(
-                    (ZERO, whole), (whole, size), (width, 1), state, types, strict=True
-                )
-            ]
+        def run(indices: Indices, first: Poly, end: Poly, lanes: int, total: str) -> str:
+            def step(i: Poly, now: list[str]) -> list[str]:
+                return self.at({**indices, name: i}, name, lanes)._step(expr, now)
 
-        wide, narrow = nest(outer, {}, [start, initial])
-        while width > 2:
-            halves = [range(width // 2), range(width // 2, width)]
-            parts = [vectors.shuffle(code, wide, wide, half, element, width) for half in halves]
-            width //= 2
-            wide = code.op(combiner, vector_type(element, width), *parts)
-        for i in range(width):
-            narrow = code.op(combiner, element, narrow, vectors.lane(code, wide, i, element, width))
-        return narrow
+            state = [(total, vector_type(element, lanes))]
+            return total if first == end else code.fold(first, end, lanes, state, step)[0]
+
+        def row(indices: Indices, now: list[str]) -> list[str]:
+            return [run(indices, ZERO, whole, width, now[0]), run(indices, whole, size, 1, now[1])]
+
+        initial = self.values[expr.initials[0]]
+        state = [(self._neutral(expr, width), vector_type(element, width)), (initial, element)]
+        wide, narrow = code.fold_nest(dict(outer), state, row)
+        return code.op(
+            combiner, element, narrow, vectors.combine(code, wide, combiner, element, width)
+        )
+
+    def _neutral(self, expr: Expr, width: int) -> str:
+        """What each lane starts from. A maximum may start from its initial value many times."""
+        identity = _IDENTITIES.get(expr.updates[0].op.removeprefix("arith."))
+        if identity is None:
+            return vectors.broadcast(self.code, self.values[expr.initials[0]], expr.type, width)
+        bits = np.array(identity, numpy_dtype(expr.type)).tobytes()
+        return self.code.constant(int.from_bytes(bits, "little"), expr.type, width)

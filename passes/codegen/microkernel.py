@@ -5,16 +5,35 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
-from ...dialect.polynomial import ZERO, Poly
-from .code import POINTER, Code, Integer, vector_type
-from .expressions import ITEM_BYTES, Access, Buffer
+from ...dialect.polynomial import ZERO, Poly, row_major_strides
+from .code import POINTER, Code, Indices, vector_type
+from .expressions import ITEM_BYTES, Access
 from .tiles import TileWriter
 from .vectors import broadcast
 
 ROWS = 6
-"""As many row pointers as the integer registers hold. A block of one row fewer evens out the rest."""
+"""As many row pointers as the integer registers hold. Blocks of one fewer even out the rest."""
 _MAX_UNROLL = 9
+
+
+class Operands(NamedTuple):
+    """What varies from call to call, so that one function can serve many layers."""
+
+    factor: Access
+    offsets: Access
+    """Where each row of the broadcast factor starts."""
+    panel: Access
+    sums: Access
+    rows: Poly
+    pitch: Poly
+    """Between the rows of the sums."""
+    steps: Poly
+    stride: Poly
+    """Of the broadcast factor, from one step of the outermost loop to the next."""
+    accumulate: Poly
 
 
 @dataclass(frozen=True)
@@ -26,88 +45,91 @@ class Microkernel:
     inner: Sequence[tuple[int, Poly]]
     """The size of each inner loop of the sum, and the broadcast factor's stride along it."""
 
-    def call(
-        self,
-        writer: TileWriter,
-        factor: Access,
-        table: Buffer,
-        rows: Poly,
-        panel: Access,
-        sums: Access,
-        pitch: int,
-        steps: Poly,
-        stride: Poly,
-        accumulate: Poly,
-    ) -> None:
-        """Adds `steps` steps of the sum for one panel and all rows. One function serves many layers."""
-        pointers = {"factor": factor, "table": Access(table, ZERO), "panel": panel, "sums": sums}
-        integers: dict[str, Integer] = {"rows": rows, "pitch": pitch, "steps": steps}
-        integers |= {"stride": stride, "accumulate": accumulate}
+    def call(self, writer: TileWriter, operands: Operands) -> None:
+        """Multiplies all rows with one panel."""
+        arguments = operands._asdict()
         loops = [(Poly.of("steps"), Poly.of("stride"))]
-        for d, (size, step) in enumerate(self.inner):
-            if step.constant is None:
-                integers[f"stride{d}"], step = step, Poly.of(f"stride{d}")
-            loops.append((Poly.of(size), step))
-        code, total = Code(), Poly.of("rows")
-        short = code.minimum(
-            code.remainder(code.ceiling(total, ROWS) * ROWS - total, ROWS) * (ROWS - 1), total
-        )
-        for first, end, height in ((ZERO, short, ROWS - 1), (short, total, ROWS)):
+        for d, (size, stride) in enumerate(self.inner):
+            if stride.constant is None:
+                arguments[f"stride{d}"], stride = stride, Poly.of(f"stride{d}")
+            loops.append((Poly.of(size), stride))
+        code, rows = Code(), Poly.of("rows")
+        missing = code.ceiling(rows, ROWS) * ROWS - rows
+        short = code.minimum(missing * (ROWS - 1), rows)
+        for first, end, height in ((ZERO, short, ROWS - 1), (short, rows, ROWS)):
             with code.loop(first, end, height) as row:
-                self._block(code, row, height, loops)
-        parameters = [(name, POINTER) for name in pointers] + [(name, "i64") for name in integers]
-        function = writer.library.define("multiply", parameters, code)
-        writer.code.call(function, *map(writer.pointer, pointers.values()), *integers.values())
+                self._store(code, row, self._sums(code, row, height, loops))
+        parameters = [
+            (n, POINTER if isinstance(a, Access) else "i64") for n, a in arguments.items()
+        ]
+        values = [writer.pointer(a) if isinstance(a, Access) else a for a in arguments.values()]
+        writer.code.call(writer.library.define("multiply", parameters, code), *values)
 
-    def _block(self, code: Code, row: Poly, height: int, loops: list[tuple[Poly, Poly]]) -> None:
-        element, size = self.element, ITEM_BYTES[self.element]
-        type, columns = vector_type(element, self.lanes), range(0, self.width, self.lanes)
-        offsets = [code.load(code.pointer("table", row + i, "i64"), "i64") for i in range(height)]
-        starts = [code.pointer("factor", Poly.of(offset), element) for offset in offsets]
-        types = [type] * (height * len(columns))
+    @property
+    def _type(self) -> str:
+        return vector_type(self.element, self.lanes)
 
-        def step(along: Poly, position: Poly, sums: list[str]) -> list[str]:
-            at = position * self.panel_pitch
-            panel = [code.load(code.pointer("panel", at + j, element), type, size) for j in columns]
-            updated: list[str] = []
-            for start in starts:
-                scalar = code.load(code.pointer(start, along, element), element, size)
-                spread = broadcast(code, scalar, element, self.lanes)
-                updated += [
-                    self._multiply_add(code, spread, vector, sums[len(updated) + j])
-                    for j, vector in enumerate(panel)
-                ]
-            return updated
+    @property
+    def _columns(self) -> range:
+        return range(0, self.width, self.lanes)
 
-        def nest(depth: int, along: Poly, position: Poly, sums: list[str]) -> list[str]:
-            if depth == len(loops):
-                return step(along, position, sums)
-            extent, stride = loops[depth]
+    def _load(self, code: Code, base: str, offset: Poly, type: str) -> str:
+        return code.load(code.pointer(base, offset, self.element), type, ITEM_BYTES[self.element])
 
-            def body(i: Poly, now: list[str]) -> list[str]:
-                return nest(depth + 1, along + i * stride, position * extent + i, now)
+    def _sums(
+        self, code: Code, row: Poly, height: int, loops: list[tuple[Poly, Poly]]
+    ) -> list[str]:
+        offsets = [code.load(code.pointer("offsets", row + i, "i64"), "i64") for i in range(height)]
+        starts = [code.pointer("factor", Poly.of(offset), self.element) for offset in offsets]
+        sizes, strides = zip(*loops, strict=True)
+        rolled = len(loops)
+        while rolled > 1 and math.prod(n.estimate(0) for n in sizes[rolled - 1 :]) <= _MAX_UNROLL:
+            rolled -= 1
 
-            if depth == 0 or math.prod(n.estimate(0) for n, _ in loops[depth:]) > _MAX_UNROLL:
-                return code.fold((0, extent, 1), sums, types, body)
-            for i in range(extent.estimate(0)):
-                sums = body(Poly.of(i), sums)
+        def body(indices: Indices, sums: list[str]) -> list[str]:
+            for rest in product(*(range(size.estimate(0)) for size in sizes[rolled:])):
+                point = [*indices.values(), *rest]
+                along, position = (
+                    Poly.sum(step * i for step, i in zip(steps, point, strict=True))
+                    for steps in (strides, row_major_strides(sizes))
+                )
+                sums = self._step(code, starts, along, position * self.panel_pitch, sums)
             return sums
 
-        sums = nest(0, ZERO, ZERO, [code.constant(0, element, self.lanes)] * len(types))
-        places = [(row + i) * Poly.of("pitch") + j for i in range(height) for j in columns]
-        add = "arith.addf" if "f" in element else "arith.addi"
-        for predicate in ("eq", "ne"):
-            with code.when(code.compare(Poly.of("accumulate"), predicate, 0)):
-                for place, value in zip(places, sums, strict=True):
-                    pointer = code.pointer("sums", place, element)
-                    if predicate == "ne":
-                        value = code.op(add, type, value, code.load(pointer, type, size))
-                    code.store(value, pointer, type, size)
+        zeros = [(code.constant(0, self.element, self.lanes), self._type)]
+        outer = {str(d): size for d, size in enumerate(sizes[:rolled])}
+        return code.fold_nest(outer, zeros * (height * len(self._columns)), body)
+
+    def _step(
+        self, code: Code, starts: list[str], along: Poly, at: Poly, sums: list[str]
+    ) -> list[str]:
+        panel = [self._load(code, "panel", at + j, self._type) for j in self._columns]
+        remaining, updated = iter(sums), []
+        for start in starts:
+            spread = broadcast(
+                code, self._load(code, start, along, self.element), self.element, self.lanes
+            )
+            updated += [self._multiply_add(code, spread, each, next(remaining)) for each in panel]
+        return updated
 
     def _multiply_add(self, code: Code, a: str, b: str, sum: str) -> str:
-        type = vector_type(self.element, self.lanes)
+        type = self._type
         if "f" in self.element:
             return code.value(
                 f"llvm.intr.fmuladd(%{a}, %{b}, %{sum}) : ({type}, {type}, {type}) -> {type}"
             )
         return code.op("arith.addi", type, sum, code.op("arith.muli", type, a, b))
+
+    def _store(self, code: Code, row: Poly, sums: list[str]) -> None:
+        rows = range(len(sums) // len(self._columns))
+        places = [(row + i) * Poly.of("pitch") + j for i in rows for j in self._columns]
+        add = "arith.addf" if "f" in self.element else "arith.addi"
+        for predicate in ("eq", "ne"):
+            with code.when(code.compare(Poly.of("accumulate"), predicate, 0)):
+                for place, value in zip(places, sums, strict=True):
+                    if predicate == "ne":
+                        value = code.op(
+                            add, self._type, value, self._load(code, "sums", place, self._type)
+                        )
+                    pointer = code.pointer("sums", place, self.element)
+                    code.store(value, pointer, self._type, ITEM_BYTES[self.element])

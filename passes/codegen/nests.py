@@ -187,3 +187,15 @@ def _refine(nest: Nest, sizes: list[Poly]) -> Nest:
             values[name] += Poly.of(f"i{new}") * covered
             covered *= sizes[new]
     return nest if tuple(sizes) == nest.sizes else nest.reindex(sizes, values)
+
+
+def storing(
+    value: Expr, target: Access, loops: Mapping[str, Poly], start: Mapping[str, Poly] | None = None
+) -> Nest:
+    """Stores `value` over `loops`, which may have any names, from the iteration `start`."""
+    values = dict(start or {})
+    values |= {name: Poly.of(f"i{d}") + values.get(name, ZERO) for d, name in enumerate(loops)}
+    return Nest(
+        tuple(loops.values()),
+        {target.substitute(values): expressions.substitute([value], values)[0]},
+    )

@@ -88,7 +88,7 @@ def cut_at_seams(nests: list[Nest]) -> list[Nest]:
 def _seams(
     whole: Footprint, parts: list[Footprint], must_tile: bool
 ) -> tuple[str, list[Poly]] | None:
-    """A loop of `whole` along which some of `parts` are slabs of it, and where they begin and end."""
+    """A loop of `whole` along which some of `parts` are slabs of it, and where they meet."""
     slabs: dict[str, dict[Poly, Poly]] = defaultdict(dict)
     for part in (
         parts if len(whole.strides) == len(whole.loops) and "any" not in whole.loops else ()

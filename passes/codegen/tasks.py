@@ -14,7 +14,7 @@ from .tiles import TileWriter
 
 @dataclass(frozen=True)
 class Tiling:
-    """A tile has `block` iterations of the loop `blocked`, all of the inner loops, one of the outer."""
+    """A tile has `block` iterations of `blocked`, all of each inner loop and one of each outer."""
 
     loops: Mapping[str, Poly]
     blocked: str
@@ -24,7 +24,7 @@ class Tiling:
     def fit(loops: Mapping[str, Poly], budget: int, multiple: int = 1) -> Tiling:
         """Even tiles of at most `budget` iterations, in multiples of `multiple` if rows are cut."""
         name, block = "", 1
-        for name, size in reversed(loops.items()):
+        for name, size in reversed(dict(loops).items()):
             extent = size.constant
             if extent is None or extent > budget or extent == 0:
                 step = multiple if name == list(loops)[-1] else 1

@@ -142,7 +142,7 @@ class TileWriter:
             rest = code.remainder(size, width) if not size.exact_quotient(Poly.of(width)) else ZERO
             end, last = size - rest, None
             if rest.constant is None and not any(overlapping(nest.reads, nest.writes)):
-                # Redoing a few elements is harmless here, so the last vector overlaps its neighbour.
+                # Redoing a few elements is harmless, so the last vector overlaps its neighbour.
                 end, last = code.select(code.compare(size, "sge", width), size, 0), size - width
             for first, stop, step in ((ZERO, end, width), (end, size, rest.constant or 1)):
                 if first != stop:

@@ -36,6 +36,16 @@ def from_lanes(code: Code, scalars: Sequence[str], element: str) -> str:
     return code.op("vector.from_elements", vector_type(element, len(scalars)), *scalars)
 
 
+def combine(code: Code, vector: str, combiner: str, element: str, width: int) -> str:
+    """Reduces the lanes of a vector, halving it at each step."""
+    while width > 2:
+        halves = [range(width // 2), range(width // 2, width)]
+        parts = [shuffle(code, vector, vector, half, element, width) for half in halves]
+        width //= 2
+        vector = code.op(combiner, vector_type(element, width), *parts)
+    return code.op(combiner, element, *(lane(code, vector, i, element, 2) for i in range(2)))
+
+
 def _raw_type(element: str) -> str:
     """Half floats move as integers: LLVM may widen them on the way, which changes a NaN."""
     return "i16" if element in ("f16", "bf16") else storage_type(element)
@@ -168,9 +178,8 @@ def streamer(library: Library) -> str:
         with code.loop(done, done + amount, width) as at:
             value = code.load(code.pointer("source", at, "i8"), type, 1)
             flags = f"alignment = {width}" + (", nontemporal" if width > 1 else "")
-            code.line(
-                f"llvm.store %{value}, %{code.pointer('target', at, 'i8')} {{{flags}}} : {type}, {POINTER}"
-            )
+            target = code.pointer("target", at, "i8")
+            code.line(f"llvm.store %{value}, %{target} {{{flags}}} : {type}, {POINTER}")
         done = Poly.of(code.integer(done + amount))
     return library.define(
         "stream", [("source", POINTER), ("target", POINTER), ("bytes", "i64")], code

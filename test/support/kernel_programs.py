@@ -5,17 +5,17 @@ Values are small integers, so every dtype and every order of summation gives the
 """
 
 import random
+import re
 import sys
 from dataclasses import dataclass, replace
 from itertools import count
 
 import ml_dtypes
 import numpy as np
-from guard_pages import guarded
-
 from abut.passes.codegen.host import Host
 from abut.runtime.entry import Entry
 from abut.runtime.program import Program
+from guard_pages import guarded
 
 DTYPES = {"f32": np.float32, "f64": np.float64, "i32": np.int32, "i64": np.int64, "i8": np.int8}
 DTYPES |= {"i16": np.int16, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
@@ -119,18 +119,19 @@ class Generator:
         type, element = self.type(result), self.element
         init = self.emit(f"tensor.empty({', '.join(sizes)}) : {type}")
         if start is not None:
-            init = self.emit(
-                f"linalg.fill ins({self.constant(start)} : {element}) outs({init} : {type}) -> {type}"
-            )
+            value = f"{self.constant(start)} : {element}"
+            init = self.emit(f"linalg.fill ins({value}) outs({init} : {type}) -> {type}")
         maps = ", ".join(
             f"affine_map<({', '.join(loops)}) -> ({', '.join(each)})>" for each in indices
         )
         kinds = ", ".join('"parallel"' if loop in indices[-1] else '"reduction"' for loop in loops)
         scalars = ", ".join(f"%{name}: {element}" for name in [*"ab"[: len(inputs)], "out"])
         self.lines.append(
-            f"{result.name} = linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}"
+            f"{result.name} = linalg.generic"
+            f" {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}"
             f" ins({', '.join(v.name for v in inputs)} : {', '.join(map(self.type, inputs))})"
-            f" outs({init} : {type}) {{ ^body({scalars}):\n{body}\nlinalg.yield %r : {element} }} -> {type}"
+            f" outs({init} : {type}) {{ ^body({scalars}):\n"
+            f"{body}\nlinalg.yield %r : {element} }} -> {type}"
         )
         return result
 
@@ -139,7 +140,8 @@ class Generator:
 
     def clamp(self, x):
         """Keeps the values small."""
-        body = f"%t = {self.arith('max', '%a', self.constant(-2))}\n%r = {self.arith('min', '%t', self.constant(3))}"
+        low, high = self.constant(-2), self.constant(3)
+        body = f"%t = {self.arith('max', '%a', low)}\n%r = {self.arith('min', '%t', high)}"
         return self.generic([x], [self.loops(x)] * 2, self.loops(x), body, np.clip(x.data, -2, 3))
 
     def binary(self, x):
@@ -296,7 +298,8 @@ class Generator:
             x.data[tuple(slice(a, None, s) for a, s in zip(starts, steps, strict=True))]
         )
         self.lines.append(
-            f"{made.name} = tensor.extract_slice {x.name}{starts} {list(made.shape)} {steps} : {self.type(x)} to {self.type(made)}"
+            f"{made.name} = tensor.extract_slice {x.name}{starts} {list(made.shape)} {steps}"
+            f" : {self.type(x)} to {self.type(made)}"
         )
         return made
 
@@ -308,7 +311,8 @@ class Generator:
         data = x.data.reshape([np.prod([x.shape[i] for i in group]) for group in groups])
         made = self.new(data, [any(x.dynamic[i] for i in group) for group in groups])
         self.lines.append(
-            f"{made.name} = tensor.collapse_shape {x.name} {groups} : {self.type(x)} into {self.type(made)}"
+            f"{made.name} = tensor.collapse_shape {x.name} {groups}"
+            f" : {self.type(x)} into {self.type(made)}"
         )
         return made
 
@@ -351,25 +355,81 @@ class Generator:
         ]
         names, sizes = ", ".join(part.name for part in parts), [part.shape[axis] for part in parts]
         self.lines.append(
-            f"{names} = abut.split {x.name} axis = {axis} sizes = {sizes} : ({self.type(x)}) -> ({', '.join(map(self.type, parts))})"
+            f"{names} = abut.split {x.name} axis = {axis} sizes = {sizes}"
+            f" : ({self.type(x)}) -> ({', '.join(map(self.type, parts))})"
         )
         return self.join(
             [self.random.choice([part, self.binary(part)]) for part in parts[::-1]], axis
         )
 
-    STEPS = (
-        binary,
-        binary,
-        transpose,
-        reduce,
-        matmul,
-        matmul,
-        convolve,
-        slice,
-        flatten,
-        concat,
-        shuffle,
-    )
+    def mask(self, x):
+        """Through a tensor of booleans, made in one layout and read in another."""
+        y, type = self.binary(x), self.type(x)
+        if y.dynamic != x.dynamic:
+            return None
+        compare = "arith.cmpf olt," if self.is_float else "arith.cmpi slt,"
+        test, flags = (
+            self.emit(f"{compare} {x.name}, {y.name} : {type}"),
+            type.replace(self.element + ">", "i1>"),
+        )
+        if x.shape:
+            joined = re.sub(r"(\d+|\?)x(?=i1>)", "?x", flags)
+            both = self.emit(
+                f"abut.concat {test}, {test} axis = -1 : ({flags}, {flags}) -> {joined}"
+            )
+            self.lines.append(
+                f"{both}_:2 = abut.split {both} axis = -1 : ({joined}) -> ({flags}, {flags})"
+            )
+            test = f"{both}_#1"
+        made = self.new(np.minimum(x.data, y.data), x.dynamic)
+        self.lines.append(
+            f"{made.name} = arith.select {test}, {x.name}, {y.name} : {flags}, {type}"
+        )
+        return made
+
+    def gather(self, x):
+        """Looks up rows, or single elements, at positions that depend on data."""
+        if not x.shape or any(x.dynamic):
+            return None
+        loops = self.loops(x)
+        axis = self.random.randrange(len(loops))
+        positions = self.argument([x.shape[axis]])
+        whole = "arith.fptosi" if self.is_float else "arith.index_cast"
+        body = [f"%w = {whole} %a : {self.element} to {'i64' if self.is_float else 'index'}"]
+        body += ["%p = arith.index_cast %w : i64 to index"] if self.is_float else []
+        body += [f"%{loop} = linalg.index {d} : index" for d, loop in enumerate(loops)]
+        three, size = (self.emit(f"arith.constant {n} : index") for n in (3, x.shape[axis]))
+        body += [f"%q = arith.addi {'%p' if self.is_float else '%w'}, {three} : index"]
+        body += [f"%at = arith.remui %q, {size} : index"]
+        indices = ", ".join("%at" if d == axis else f"%{loop}" for d, loop in enumerate(loops))
+        body += [f"%r = tensor.extract {x.name}[{indices}] : {self.type(x)}"]
+        data = np.take(x.data, (positions.data + 3) % x.shape[axis], axis)
+        return self.generic([positions], [[loops[axis]], loops], loops, "\n".join(body), data)
+
+    def pool(self, x):
+        """A maximum over a padded, strided window of the last dimension."""
+        if not x.shape or any(x.dynamic):
+            return None
+        window, stride = self.random.choice([2, 3, 19]), self.random.choice([1, 2])
+        widths = [0] * (x.data.ndim - 1) + [window - 1]
+        padded = self.new(
+            np.pad(x.data, list(zip(widths, widths, strict=True)), constant_values=-1)
+        )
+        indices = ", ".join(f"%{loop}: index" for loop in self.loops(x))
+        self.lines.append(
+            f"{padded.name} = tensor.pad {x.name} low{widths} high{widths} {{ ^pad({indices}):"
+            f" tensor.yield {self.constant(-1)} : {self.element} }}"
+            f" : {self.type(x)} to {self.type(padded)}"
+        )
+        views = np.lib.stride_tricks.sliding_window_view(padded.data, window, -1)[..., ::stride, :]
+        *outer, last = loops = self.loops(x)
+        indices = [[*outer, f"{last} * {stride} + w"], ["w"], loops]
+        body = f"%r = {self.arith('max', '%a', '%out')}"
+        inputs = [padded, self.argument([window])]
+        return self.generic(inputs, indices, [*loops, "w"], body, views.max(-1), start=-100)
+
+    STEPS = (binary, transpose, reduce, matmul, convolve, pool, gather, mask)
+    STEPS += (binary, matmul, slice, flatten, concat, shuffle)
 
 
 def compile_for(text, host, threads, backend="native"):
