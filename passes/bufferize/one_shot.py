@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...bridge.mlir import find_ops, ir, ops_named, position_of, run_passes
 from ...bridge.registration import with_plain_names
 from ...dialect.diagnostics import Error, Position, note
-from .report import TAG, Entry, Outcome, Report, size_in_bytes
+from .report import Entry, Outcome, Report, size_in_bytes
 
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
@@ -69,8 +69,8 @@ def settle(report: Report, module: ir.Module) -> None:
     """Marks as copied exactly what the IR copies, and takes the tags off."""
     for op in find_ops(module, lambda name: name.startswith(("memref.", "linalg.copy"))):
         location, subject = op.location, None
-        while isinstance(location, ir.NameLoc) and location.name_str.startswith(TAG):
-            subject = subject or report.tagged[int(location.name_str.removeprefix(TAG))]
+        while isinstance(location, ir.NameLoc) and location.name_str in report.tagged:
+            subject = subject or report.tagged[location.name_str]
             op.location = location = location.child_loc
         if not is_copy(op):
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import uuid
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,7 +17,6 @@ from ...dialect.ops import ConcatOp
 from ...dialect.values import element_of, name_of, shape_of
 from .reasons import Refusal
 
-TAG = "abut.copy."
 Action = Literal["aliased", "filled", "copied"]
 
 
@@ -54,7 +54,7 @@ class Entry:
 @dataclass
 class Report:
     entries: list[Entry] = field(default_factory=list)
-    tagged: list[Outcome | str] = field(default_factory=list)
+    tagged: dict[str, Outcome | str] = field(default_factory=dict)
     """For each op that may become a copy, the outcome that it decides or else its reason."""
     ops_at: dict[Position | None, str] = field(default_factory=dict)
     """The tensor ops for which one-shot bufferization might add copies of its own."""
@@ -66,5 +66,6 @@ class Report:
 
     def tag(self, op: Operation, subject: Outcome | str) -> None:
         """Locations are what survives bufferization, so they carry the tag."""
-        op.location = NameLoc(StringAttr(f"{TAG}{len(self.tagged)}"), op.location)
-        self.tagged.append(subject)
+        name = uuid.uuid4().hex  # No name in the source can be taken for it.
+        op.location = NameLoc(StringAttr(name), op.location)
+        self.tagged[name] = subject
