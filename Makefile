@@ -10,10 +10,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(BIN)/lit -sv test
-	$(BIN)/pytest -q -n auto -m "not torch"
+	$(BIN)/pytest -q -n auto -m "not peers"
 
 test-torch: $(VENV)/.installed-test $(VENV)/.installed-peers
-	$(BIN)/pytest -q -m torch
+	$(BIN)/pytest -q -m peers
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .

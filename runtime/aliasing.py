@@ -9,7 +9,7 @@ import numpy as np
 from ..dialect.diagnostics import Error
 from ..dialect.polynomial import Poly
 from ..passes.codegen.frame import Signature, extent_name
-from .arrays import Array, address, overlap
+from .arrays import Array, address, overlap, zeros
 
 
 def slot_geometry(
@@ -35,15 +35,15 @@ def slot_geometry(
     return result, in_bytes(slot.offset), [in_bytes(stride) for stride in slot.strides]
 
 
-def slot_view(
+def allocate_argument(
     signature: Signature, i: int, arguments: Sequence[Array], results: Sequence[Array]
-) -> Array | None:
-    if not arguments[i].size or not (found := slot_geometry(signature, i, arguments, results)):
-        return None
+) -> Array:
+    """An array like argument `i`: a view of its slot in the contiguous results, if it has one."""
+    model = arguments[i]
+    if not model.size or not (found := slot_geometry(signature, i, arguments, results)):
+        return zeros(model.shape, model.dtype, f"argument {i}")
     result, offset, strides = found
-    return np.ndarray(
-        arguments[i].shape, arguments[i].dtype, result.reshape(-1).view(np.uint8), offset, strides
-    )
+    return np.ndarray(model.shape, model.dtype, result.reshape(-1).view(np.uint8), offset, strides)
 
 
 def arguments_in_slots(
@@ -68,8 +68,8 @@ def arguments_in_slots(
                 placed.add(i)
                 continue
         raise Error(
-            f"argument {i} overlaps out[{holder}], but is not exactly the slot that it is copied to;"
-            " use the arrays from allocate(), or separate ones",
+            f"argument {i} overlaps out[{holder}], but is not exactly the slot that it is copied"
+            " to; use the arrays from allocate(), or separate ones",
             signature.arguments[i].position,
         )
     return frozenset(placed)

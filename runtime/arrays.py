@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import operator
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,9 @@ from ..passes.codegen.host import CACHE_LINE
 
 Array = NDArray[Any]
 
+_NUMBER = int | float | complex
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+"""numpy's DLPack import does not know this type."""
 _WORTH_ALIGNING = 16 * 1024
 _read_word = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -39,10 +43,14 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any], what: str) -> Array:
         raise Error(f"cannot allocate {size} bytes for {what}") from None
 
 
+def zeros(shape: Sequence[int], dtype: np.dtype[Any], what: str) -> Array:
+    array = empty(shape, dtype, what)
+    array[...] = 0
+    return array
+
+
 def describe(shape: Sequence[int | None]) -> str:
-    return (
-        "(" + ", ".join("?" if n is None else str(n) for n in shape) + "," * (len(shape) == 1) + ")"
-    )
+    return str(tuple(shape)).replace("None", "?")
 
 
 def accept(value: Any, parameter: Parameter, what: str) -> Array:
@@ -58,40 +66,84 @@ def accept(value: Any, parameter: Parameter, what: str) -> Array:
     return array
 
 
+def accept_target(value: Any, parameter: Parameter, shape: Sequence[int], what: str) -> Array:
+    """As `accept`, for an array that receives a result of this shape."""
+    array = accept(value, parameter, what)
+    check_shape(array.shape, shape, what, parameter)
+    if not array.flags.writeable or isinstance(value, _NUMBER | np.generic):
+        raise Error(f"{what} is read-only")
+    if not array.flags.c_contiguous and _may_repeat(array):
+        raise Error(f"{what} repeats elements, or its strides interleave")
+    return array
+
+
+def _may_repeat(array: Array) -> bool:
+    span = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < span:
+            return True
+        span += stride * (extent - 1)
+    return False
+
+
+def blank(shape: Any, parameter: Parameter, what: str) -> Array:
+    """Zeros that take no memory, to stand for an argument of which only the shape is known."""
+    if shape is None and parameter.extents:
+        raise Error(f"{what} is dynamic, so allocate() needs its shape in `shapes`")
+    try:
+        sizes = tuple(map(operator.index, parameter.shape if shape is None else shape))
+        check_shape(sizes, parameter.shape, what, parameter)
+        return np.broadcast_to(np.zeros((), parameter.dtype), sizes)
+    except (TypeError, ValueError):
+        raise Error(f"the shape of {what} is {shape!r}, which no array can have") from None
+
+
 def check_shape(
     shape: Sequence[int], wanted: Sequence[int | None], what: str, parameter: Parameter
 ) -> None:
-    if len(shape) != len(wanted) or any(
-        b not in (a, None) or a < 0 for a, b in zip(shape, wanted, strict=True)
-    ):
+    if shape == wanted:
+        return
+    pairs = zip(shape, wanted, strict=False)
+    if len(shape) != len(wanted) or any(b not in (a, None) or a < 0 for a, b in pairs):
         message = f"{what} has shape {describe(shape)}, but must have shape {describe(wanted)}"
         raise Error(message, parameter.position)
 
 
 def _as_numpy(value: Any, parameter: Parameter, what: str) -> Array:
+    if type(value) is np.ndarray:
+        return value
     try:
         if isinstance(value, np.ndarray | np.generic):
+            if hasattr(value, "mask"):
+                raise TypeError("its mask would be ignored")
             return np.asarray(value)
-        if isinstance(value, int | float | complex) and not parameter.shape:
+        if isinstance(value, _NUMBER):
             return _from_number(value, parameter.dtype)
-        if str(getattr(value, "dtype", "")).endswith("bfloat16"):
-            # numpy's DLPack import does not know this type.
-            if hasattr(value, "detach"):
-                torch = sys.modules["torch"]
-                return value.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            return _from_torch(value.detach(), torch)
+        if getattr(value, "dtype", None) == _BFLOAT16:
             return np.asarray(value)
         if hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
+            return np.from_dlpack(value)
         return np.asarray(memoryview(value))
-    except (TypeError, ValueError, BufferError, RuntimeError, OverflowError) as error:
-        message = f"{what} is a {type(value).__name__} that cannot be read as a CPU array: {error}"
-        raise Error(message, parameter.position) from None
+    except (TypeError, ValueError, BufferError, RuntimeError, ArithmeticError) as error:
+        kind = f"{type(value).__name__} that cannot be read as a CPU array of {parameter.dtype}"
+        raise Error(f"{what} is a {kind}: {error}", parameter.position) from None
 
 
 def _from_number(number: complex, dtype: np.dtype[Any]) -> Array:
     """A Python number has no width, so it takes the parameter's, if it is of that kind."""
     kinds = "b" if isinstance(number, bool) else "iufVc" if isinstance(number, int) else "fVc"
-    return np.array(number, dtype) if dtype.kind in kinds else np.array(number)
+    with np.errstate(over="raise"):
+        return np.array(number, dtype if dtype.kind in kinds else None)
+
+
+def _from_torch(tensor: Any, torch: Any) -> Array:
+    if tensor.is_neg():
+        raise ValueError("DLPack would drop its pending negation; call resolve_neg()")
+    if tensor.dtype == torch.bfloat16:
+        return np.from_dlpack(tensor.view(torch.int16)).view(_BFLOAT16)
+    return np.from_dlpack(tensor)
 
 
 def layout_of(array: Array) -> Layout | None:
@@ -116,7 +168,7 @@ def layout_of(array: Array) -> Layout | None:
 
 
 def contiguous(array: Array) -> Array:
-    if array.flags.c_contiguous and array.flags.aligned:
+    if (flags := array.flags).c_contiguous and flags.aligned:
         return array
     copy = empty(array.shape, array.dtype, "a contiguous copy of an array")
     copy[...] = array

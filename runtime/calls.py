@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..dialect.diagnostics import Error
 from ..dialect.ops import with_values
-from ..passes.codegen.frame import Field, Parameter
+from ..passes.codegen.frame import Field, Parameter, Signature
 from . import arrays
 from .arrays import Array, address
 from .jit import Executable, packed
 
-_STATUS, _POINTERS, _WORKSPACE = int(Field.STATUS), int(Field.POINTERS), int(Field.WORKSPACE)
+Shape = tuple[int, ...]
+
+# Plain ints, since looking up a member of an enum is slow for a path that takes microseconds.
+_STATUS, _POINTERS = int(Field.STATUS), int(Field.POINTERS)
+_WORKSPACE_BYTES = int(Field.WORKSPACE_BYTES)
 
 
 class _Frame:
@@ -32,17 +36,53 @@ class _Frame:
         if size > self.capacity:
             self.workspace, self.capacity = None, -1
             self.workspace = arrays.empty([size], np.dtype(np.uint8), "the program's temporaries")
-            self.words[_WORKSPACE], self.capacity = address(self.workspace), size
+            self.words[Field.WORKSPACE], self.capacity = address(self.workspace), size
 
 
 class Caller:
     def __init__(self, executable: Executable, threads: int, sources: Mapping[str, str]):
         self.executable, self.signature = executable, executable.signature
         self._threads, self._sources = threads, sources
-        self._is_static = self.signature.is_static
         self._parameters = [*self.signature.arguments, *self.signature.results]
+        self._pointers = slice(_POINTERS, _POINTERS + len(self._parameters))
         self._is_strided = any(parameter.strides for parameter in self._parameters)
+        self._static_shapes = None
+        if self.signature.is_static:
+            self._static_shapes = _early_shapes(self.signature, [])
         self._idle: list[_Frame] = []
+        """Frames whose last call went well. One that failed is dropped, with its status."""
+
+    def result_shapes(self, arguments: Sequence[Array]) -> list[Shape]:
+        """Also runs the checks on extents."""
+        frame = self._acquire()
+        shapes = self._measure(arguments, frame)
+        self._idle.append(frame)
+        return shapes
+
+    def __call__(self, arguments: Sequence[Array], out: list[Array] | None = None) -> list[Array]:
+        signature, frame = self.signature, self._acquire()
+        shapes, words = self._measure(arguments, frame), frame.words
+        frame.reserve(signature.workspace_bytes or words[_WORKSPACE_BYTES])
+        results = out or [
+            arrays.empty(shape, each.dtype, "a result")
+            for each, shape in zip(signature.results, shapes, strict=True)
+        ]
+        everything = [*arguments, *results]
+        words[self._pointers] = list(map(address, everything))
+        if self._is_strided:
+            for parameter, array in zip(self._parameters, everything, strict=True):
+                for d, word in parameter.strides.items():
+                    words[word] = array.strides[d] // array.itemsize
+        try:
+            self._run(frame)
+            if signature.uses_heap:
+                pairs = zip(signature.results, results, strict=True)
+                results = [_fetch(each, frame) if each.is_late else array for each, array in pairs]
+        finally:
+            if signature.uses_heap:
+                self.executable.release(frame.packed)
+        self._idle.append(frame)
+        return results
 
     def _acquire(self) -> _Frame:
         try:
@@ -50,77 +90,38 @@ class Caller:
         except IndexError:
             return _Frame(self.signature.words, self._threads)
 
-    def result_shapes(
-        self, arguments: Sequence[Array], frame: _Frame | None = None
-    ) -> list[tuple[int, ...]]:
-        """Also runs the checks on extents. The shape of a late result is not known yet."""
-        frame = frame or _Frame(self.signature.words, self._threads)
+    def _measure(self, arguments: Sequence[Array], frame: _Frame) -> list[Shape]:
+        if self._static_shapes is not None:
+            return self._static_shapes
         words = frame.words
-        if not self._is_static:
-            for parameter, array in zip(self.signature.arguments, arguments, strict=True):
-                words[parameter.pointer] = address(array)
-                for d, word in parameter.extents.items():
-                    words[word] = array.shape[d]
-            words[Field.MEASURE] = 1
-            self.executable.run(frame.packed)
-            words[Field.MEASURE] = 0
-            if words[_STATUS]:
-                raise self._failure(frame)
-        return [_shape(parameter, frame) for parameter in self.signature.results]
+        for parameter, array in zip(self.signature.arguments, arguments, strict=True):
+            words[parameter.pointer] = address(array)
+            for d, word in parameter.extents.items():
+                words[word] = array.shape[d]
+        words[Field.MEASURE] = 1
+        self._run(frame)
+        words[Field.MEASURE] = 0
+        return _early_shapes(self.signature, words)
 
-    def __call__(
-        self, arguments: Sequence[Array], out: Sequence[Array] | None = None
-    ) -> list[Array]:
-        signature, frame = self.signature, self._acquire()
-        words = frame.words
-        try:
-            if self._is_static:
-                shapes = [each.shape for each in signature.results]
-                frame.reserve(signature.workspace_bytes or 0)
-            else:
-                shapes = self.result_shapes(arguments, frame)
-                frame.reserve(words[Field.WORKSPACE_BYTES])
-            results = (
-                list(out)
-                if out
-                else [
-                    arrays.empty(() if each.is_late else shape, each.dtype, "a result")  # pyright: ignore[reportArgumentType]
-                    for each, shape in zip(signature.results, shapes, strict=True)
-                ]
-            )
-            everything = [*arguments, *results]
-            words[_POINTERS : _POINTERS + len(everything)] = list(map(address, everything))
-            if self._is_strided:
-                for parameter, array in zip(self._parameters, everything, strict=True):
-                    for d, word in parameter.strides.items():
-                        words[word] = array.strides[d] // array.itemsize
-            self.executable.run(frame.packed)
-            if words[_STATUS]:
-                raise self._failure(frame)
-            if signature.uses_heap:
-                pairs = zip(signature.results, results, strict=True)
-                return [_fetch(each, frame) if each.is_late else array for each, array in pairs]
-            return results
-        finally:
-            if signature.uses_heap:
-                self.executable.release(frame.packed)
-            self._idle.append(frame)
-
-    def _failure(self, frame: _Frame) -> Error:
-        failure, frame.words[_STATUS] = self.signature.failures[frame.words[_STATUS] - 1], 0
-        message = with_values(failure.message, frame.words[_STATUS + 1 : Field.HEAP])
-        return Error(message, failure.position).quoting(self._sources)
+    def _run(self, frame: _Frame) -> None:
+        self.executable.run(frame.packed)
+        if status := frame.words[_STATUS]:
+            failure = self.signature.failures[status - 1]
+            message = with_values(failure.message, frame.words[_STATUS + 1 : Field.HEAP])
+            raise Error(message, failure.position).quoting(self._sources)
 
 
-def _shape(parameter: Parameter, frame: _Frame) -> tuple[int, ...]:
+def _early_shapes(signature: Signature, words: Any) -> list[Shape]:
+    """A late result has no shape yet, and a placeholder of rank 0 keeps its position."""
+    return [() if each.is_late else _shape(each, words) for each in signature.results]
+
+
+def _shape(parameter: Parameter, words: Any) -> Shape:
     sizes = enumerate(parameter.shape)
-    return tuple(frame.words[parameter.extents[d]] if n is None else n for d, n in sizes)
+    return tuple([words[parameter.extents[d]] if n is None else n for d, n in sizes])
 
 
 def _fetch(parameter: Parameter, frame: _Frame) -> Array:
-    shape = _shape(parameter, frame)
-    array = arrays.empty(shape, parameter.dtype, "a result")
-    ctypes.memmove(
-        address(array), frame.words[parameter.pointer], math.prod(shape) * array.itemsize
-    )
+    array = arrays.empty(_shape(parameter, frame.words), parameter.dtype, "a result")
+    ctypes.memmove(address(array), frame.words[parameter.pointer], array.nbytes)
     return array

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +26,17 @@ from ..passes.compilation import Compilation
 from .backends import backend_named
 
 SYMBOL = "abut_entry"
+RELEASE = "abut_release"
+_MAX_THREADS = 1024
+
+# An upstream context is for one thread at a time, and a child must not inherit half a compile.
+_compiler = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiler.acquire,
+        after_in_parent=_compiler.release,
+        after_in_child=_compiler.release,
+    )
 
 
 class Entry:
@@ -35,25 +48,29 @@ class Entry:
         threads: int | None,
         progress: Callable[[str], None] | None = None,
     ):
-        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
-            raise Error(f"threads is {threads!r}, but must be a whole number from 1 to 1024")
+        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MAX_THREADS):
+            raise Error(f"threads is {threads!r}, but must be an int from 1 to {_MAX_THREADS}")
         chosen = backend_named(backend)
-        self.unit = unit = Compilation(Source.of(source), progress=progress)
+        with _compiler:
+            self.unit = unit = Compilation(Source.of(source), progress=progress)
         self.options = Options(
             chosen.tune, chosen.fuse, unit.check_buffers, threads or usable_cpus()
         )
-        with unit.active():
+        with self.active():
             function = entry_function(unit.xdsl(), name)
             function.sym_visibility = None
             self.name = function.sym_name.data
             self.may_write_arguments = any(isinstance(a.type, MemRefType) for a in function.args)
             _drop_unreachable(unit.xdsl(), function)
-        unit.run(pipelines.bufferize(chosen.place, chosen.canonicalize))
-        self.lock = threading.RLock()
-        """An upstream context is for one thread at a time."""
+            unit.run(pipelines.bufferize(chosen.place, chosen.canonicalize))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _compiler, self.unit.active():
+            yield
 
     def lower(self, pool: str, variant: Variant | None = None) -> tuple[ir.Module, Signature]:
-        """Call it inside `unit.active()`."""
+        """Call it inside `active()`."""
         with self.unit.timed("abut-codegen"):
             module = clone_module(self.unit.mlir())
             options = replace(self.options, variant=variant or Variant())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from functools import cache
 from typing import Any
 
@@ -11,13 +10,10 @@ from ..bridge.mlir import ExecutionEngine, ir, new_context
 from ..dialect.diagnostics import Error
 from ..passes.codegen.lowering import PARALLEL_DECLARATION, finish, thread_pool
 from ..passes.codegen.options import Variant
-from .entry import SYMBOL, Entry
+from .entry import RELEASE, SYMBOL, Entry
 
 OPTIMIZATION_LEVEL = 2
 _TAKES_FRAME = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_pool_lock = threading.Lock()
-
-
 _LOCATE_POOL = """
 llvm.func @locate(%place: !llvm.ptr) {
   %address = llvm.mlir.addressof @abut_parallel : !llvm.ptr
@@ -48,14 +44,13 @@ class Executable:
     """One variant of a program. Calling through ctypes releases the GIL."""
 
     def __init__(self, entry: Entry, variant: Variant | None = None):
-        with _pool_lock:
+        with entry.active():
             parallel = _shared_pool()
-        with entry.lock, entry.unit.active():
             module, self.signature = entry.lower(PARALLEL_DECLARATION, variant)
             with entry.unit.timed("llvm"):
                 self._engine = ExecutionEngine(module, OPTIMIZATION_LEVEL, enable_object_dump=False)
                 self._engine.raw_register_runtime("abut_parallel", ctypes.c_void_p(parallel))
-                addresses = [self._engine.raw_lookup(name) for name in (SYMBOL, "abut_release")]
+                addresses = [self._engine.raw_lookup(name) for name in (SYMBOL, RELEASE)]
             if not all(addresses):
                 raise Error("the program needs a function that this machine's libraries lack")
         self.run, self.release = map(_TAKES_FRAME, addresses)

@@ -54,7 +54,7 @@ class Program:
         """
         given = self._accept(arguments, key)
         if out is None:
-            results = self._plain([arrays.contiguous(array) for array in given])
+            results = self._plain(list(map(arrays.contiguous, given)))
         else:
             results = self._call_into(given, list(out) if isinstance(out, list | tuple) else [out])
         return results[0] if len(results) == 1 else tuple(results)
@@ -67,27 +67,27 @@ class Program:
         `shapes` has one entry for each argument; a static one may be None. Fill the arguments,
         then call `program(*arguments, out=results)`.
         """
-        self._check_count(len(shapes := shapes or [None] * len(self._inputs)), "shapes")
+        shapes = [None] * len(self._inputs) if shapes is None else shapes
+        self._check_count(len(shapes), "shapes")
         self._refuse_late_results()
-        blanks = []
-        for i, (shape, parameter) in enumerate(zip(shapes, self._inputs, strict=True)):
-            if shape is None and parameter.extents:
-                raise Error(f"argument {i} is dynamic, so allocate() needs its shape in `shapes`")
-            sizes: Any = parameter.shape if shape is None else tuple(shape)
-            arrays.check_shape(sizes, parameter.shape, f"argument {i}", parameter)
-            blanks.append(np.broadcast_to(np.zeros((), parameter.dtype), sizes))
+        blanks = [
+            arrays.blank(shape, parameter, f"argument {i}")
+            for i, (shape, parameter) in enumerate(zip(shapes, self._inputs, strict=True))
+        ]
         given = self._accept(blanks, None)
         pairs = zip(self._plain.result_shapes(given), self._signature.results, strict=True)
-        results = [_zeros(shape, each.dtype) for shape, each in pairs]
-        views = [aliasing.slot_view(self._signature, i, given, results) for i in range(len(blanks))]
-        pairs = zip(views, blanks, strict=True)
-        return [_zeros(b.shape, b.dtype) if view is None else view for view, b in pairs], results
+        results = [arrays.zeros(shape, each.dtype, "a result") for shape, each in pairs]
+        arguments = [
+            aliasing.allocate_argument(self._signature, i, given, results)
+            for i in range(len(blanks))
+        ]
+        return arguments, results
 
     def explain(self) -> Explanation:
         """What aliases, what is copied and why, and how much memory the program needs."""
         from ..passes.explain.explanation import explain
 
-        with self._entry.lock, self._entry.unit.active():
+        with self._entry.active():
             return explain(self._entry.unit, self._signature)
 
     def _check_count(self, count: int, what: str) -> None:
@@ -98,9 +98,7 @@ class Program:
     def _refuse_late_results(self) -> None:
         for i, parameter in enumerate(self._signature.results):
             if parameter.is_late:
-                message = (
-                    f"the shape of result {i} depends on data, so the program must allocate it"
-                )
+                message = f"the shape of result {i} depends on data, so only a call can allocate it"
                 raise Error(message, parameter.position)
 
     def _accept(self, arguments: Sequence[Any], key: int | None) -> list[Array]:
@@ -120,23 +118,18 @@ class Program:
     def _call_into(self, given: list[Array], out: list[Any]) -> list[Any]:
         signature = self._signature
         self._refuse_late_results()
-        if len(out) != len(signature.results):
-            raise Error(
-                f"`out` has {len(out)} arrays, but there are {len(signature.results)} results"
-            )
-        targets = []
-        for j, shape in enumerate(self._plain.result_shapes(given)):
-            targets.append(target := arrays.accept(out[j], signature.results[j], f"out[{j}]"))
-            arrays.check_shape(target.shape, shape, f"out[{j}]", signature.results[j])
-            repeats = any(n > 1 and s == 0 for n, s in zip(shape, target.strides, strict=True))
-            if not target.flags.writeable or (repeats and target.size):
-                raise Error(f"out[{j}] is read-only, or repeats its elements")
+        if len(out) != (count := len(signature.results)):
+            raise Error(f"`out` has {len(out)} arrays, but there are {count} results")
+        targets = [
+            arrays.accept_target(out[j], signature.results[j], shape, f"out[{j}]")
+            for j, shape in enumerate(self._plain.result_shapes(given))
+        ]
         placed = aliasing.arguments_in_slots(signature, given, targets)
         given = [a if i in placed else arrays.contiguous(a) for i, a in enumerate(given)]
         if caller := self._caller_for(given, targets, placed):
             caller(given, targets)
             return out
-        results = self._plain([arrays.contiguous(array) for array in given])
+        results = self._plain(list(map(arrays.contiguous, given)))
         for target, result in zip(targets, results, strict=True):
             target[...] = result.view(target.dtype)
         return out
@@ -157,9 +150,3 @@ class Program:
             except UnsupportedVariantError:
                 self._variants[variant] = None
         return self._variants.get(variant)
-
-
-def _zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    array = arrays.empty(shape, dtype, "an array")
-    array[...] = 0
-    return array

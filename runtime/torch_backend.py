@@ -14,6 +14,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ..bridge.pytorch import decompositions, import_graph
+from ..dialect.diagnostics import Error
 from .program import compile
 
 
@@ -35,18 +36,23 @@ class _Graph:
         self._compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def __call__(self, inputs: list[Any]) -> Any:
-        key = tuple((x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else x for x in inputs)
+        key = tuple(
+            (x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else repr(x) for x in inputs
+        )
         if key not in self._compiled:
             try:
                 self._compiled[key] = self._compile(inputs)
             except Exception as error:  # Whatever the importer raises, the model must still run.
-                reason = " ".join(str(error).split())[:500]
+                reason = " ".join(str(error).removeprefix("error: ").split())[:500]
                 warnings.warn(f"abut runs this graph eagerly: {reason}", stacklevel=2)
                 self._compiled[key] = self._graph
         return self._compiled[key](*inputs)
 
     def _compile(self, inputs: list[Any]) -> Callable[..., Any]:
+        _refuse_random_ops(self._graph)
         positions = [i for i, x in enumerate(inputs) if torch.is_tensor(x)]
+        if others := {inputs[i].device.type for i in positions} - {"cpu"}:
+            raise Error(f"it has tensors on {', '.join(others)}")
         outputs: list[Any] = []
 
         def on_tensors(*tensors: Any) -> list[Any]:
@@ -57,9 +63,8 @@ class _Graph:
         trace = make_fx(
             on_tensors, decompositions(), tracing_mode="fake", _allow_non_fake_inputs=True
         )
-        program = compile(
-            import_graph(trace(*(inputs[i] for i in positions))), threads=torch.get_num_threads()
-        )
+        module = import_graph(trace(*(inputs[i] for i in positions)))
+        program = compile(module, threads=torch.get_num_threads())
 
         def run(*inputs: Any) -> list[Any]:
             results = program(*(inputs[i] for i in positions))
@@ -69,6 +74,15 @@ class _Graph:
             ]
 
         return run
+
+
+def _refuse_random_ops(graph: Any) -> None:
+    """The importer would give them a generator of its own, which `torch.manual_seed` misses."""
+    for node in graph.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            named = node.normalized_arguments(graph, normalize_to_only_use_kwargs=True)
+            if named is None or named.kwargs.get("dropout_p") != 0:
+                raise Error(f"{node.target} draws from PyTorch's generator")
 
 
 def _like(array: np.ndarray, traced: Any) -> Any:

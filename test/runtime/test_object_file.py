@@ -1,0 +1,128 @@
+"""abut-compile's objects and headers, used from C."""
+
+import math
+import platform
+
+import numpy as np
+import pytest
+from calling import ADD_AND_JOIN, DATA_DEPENDENT, add_and_join, needs_cc, numbers, run
+from numpy.testing import assert_allclose, assert_array_equal
+
+from abut.tools.compile import main
+
+LAYER = """
+!x = tensor<?x3xf32>
+!y = tensor<?x2xf32>
+memref.global constant @table : memref<2xf32> = dense<[7.0, 8.0]>
+func.func @main(%x: !x, %rows: index, %i: index) -> (!y, f32) {
+  %w = arith.constant dense<[[0.5, -1.0], [0.25, 0.0], [-0.125, 2.0]]> : tensor<3x2xf32>
+  %zero = arith.constant 0.0 : f32
+  %top = tensor.extract_slice %x[0, 0] [%rows, 3] [1, 1] : !x to !x
+  %empty = tensor.empty(%rows) : !y
+  %zeros = linalg.fill ins(%zero : f32) outs(%empty : !y) -> !y
+  %product = linalg.matmul ins(%top, %w : !x, tensor<3x2xf32>) outs(%zeros : !y) -> !y
+  %y = linalg.erf ins(%product : !y) outs(%empty : !y) -> !y
+  %table = memref.get_global @table : memref<2xf32>
+  %entry = memref.load %table[%i] : memref<2xf32>
+  return %y, %entry : !y, f32
+}"""
+STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-trigraphs")
+pytestmark = needs_cc
+
+
+def compile_object(folder, name, source, file=None):
+    (path := folder / (file or f"{name}.mlir")).write_text(source)
+    return main([str(path), "-o", str(folder / f"{name}.o")])
+
+
+def run_c(folder, models, body):
+    includes = ["<stdio.h>", "<stdlib.h>", *(f'"{name}.h"' for name in models)]
+    lines = [*(f"#include {each}" for each in includes), f"int main(void) {{{body}\nreturn 0; }}\n"]
+    (folder / "main.c").write_text("\n".join(lines))
+    objects = [f"{name}.o" for name in models]
+    run("cc", *STRICT, "main.c", *objects, "-lm", "-lpthread", cwd=folder)
+    return run(folder / "a.out", cwd=folder).stdout.splitlines()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("objects")
+    for name, source in (("join", ADD_AND_JOIN), ("layer", LAYER), ("twin", LAYER)):
+        assert compile_object(folder, name, source) == 0
+    return folder
+
+
+def test_dynamic_extents_on_several_threads(folder):
+    a, b = numbers(700, 333), numbers(700, 333, seed=1)
+    np.stack([a, b]).tofile(folder / "in")
+    body = """
+      int64_t n = 700 * 333, extents[2], bytes;
+      float *in = malloc(8 * n), *out = malloc(8 * n + 4);
+      if (!fread(in, 8 * n, 1, fopen("in", "rb"))) return 1;
+      if (join_result_extents(700, 333, 700, 333, extents)) return 2;
+      if (join_workspace_size(700, 333, 700, 333, &bytes)) return 3;
+      if (join_run(in, 700, 333, in + n, 700, 333, out + 1, malloc(bytes), 3)) return 4;
+      fwrite(out + 1, 8 * n, 1, fopen("out", "wb"));
+      printf("%d %d", (int)extents[0], (int)extents[1]);"""
+    assert run_c(folder, ["join"], body) == ["700 666"]
+    assert_array_equal(np.fromfile(folder / "out", np.float32), add_and_join(a, b).ravel())
+
+
+def test_models_with_the_same_weights_link_into_one_program(folder):
+    body = """
+      float x[] = {1, 2, 3, -1, 0, 0.5}, y[8], entry[2];
+      int64_t one = 1, two = 2, zero = 0, bytes;
+      if (layer_workspace_size(2, &two, &one, &bytes)) return 1;
+      if (layer_run(x, 2, &two, &one, y, entry, malloc(bytes), 1)) return 2;
+      if (twin_run(x + 3, 1, &one, &zero, y + 4, entry + 1, malloc(bytes), 2)) return 3;
+      printf("%g\\n%g\\n", entry[0], entry[1]);
+      for (int i = 0; i < 6; i++) printf("%.9g\\n", y[i]);"""
+    printed = list(map(float, run_c(folder, ["join", "layer", "twin"], body)))
+    products = [0.625, 5, -0.5625, 2, -0.5625, 2]
+    assert_allclose(printed, [8, 7, *map(math.erf, products)], rtol=1e-6)
+
+
+def test_a_failed_check_is_a_status_with_a_message(folder):
+    body = """
+      float x[6] = {0}, y[12], entry;
+      int64_t extents[2], two = 2, bytes;
+      puts(join_status_message(join_result_extents(2, 3, 1, 3, extents)));
+      puts(join_status_message(join_run(x, 2, 3, x, 1, 3, y, NULL, 1)));
+      puts(join_status_message(join_run(x, 0, -3, x, 0, -3, y, NULL, 1)));
+      layer_workspace_size(2, &two, &two, &bytes);
+      puts(layer_status_message(layer_run(x, 2, &two, &two, y, &entry, malloc(bytes), 1)));
+      puts(join_status_message(join_result_extents(2, 3, 2, 3, extents)));
+      puts(join_status_message(-1));"""
+    measured, ran, negative, index, *rest = run_c(folder, ["join", "layer"], body)
+    assert measured == ran
+    assert "join.mlir:5:" in ran
+    assert negative == "an extent is negative"
+    assert "layer.mlir:14:" in index
+    assert rest == ["success", "unknown status"]
+
+
+def test_an_object_exports_its_prefix_and_needs_only_the_c_library(folder):
+    exported = run("nm", "--defined-only", "-g", folder / "layer.o").stdout.split()[2::3]
+    names = {name.removeprefix("_mlir_") for name in exported}
+    assert names == {"layer_result_extents", "layer_run", "layer_workspace_size"}
+    only_libc = ("-shared", "-nodefaultlibs", "-Wl,--no-undefined", "-lc", "-lm", "-lpthread")
+    run("cc", "layer.o", "join.o", *only_libc, "-o", "models.so", cwd=folder)
+    assert f"compiled it: {platform.machine()} with " in (folder / "layer.h").read_text()
+
+
+def test_names_stay_text(tmp_path):
+    source = r"""
+      func.func @"f*/ int x = "(%ok: i1) -> i1 {
+        cf.assert %ok, "\" */ ??/ %s é \\" loc("*/ #error \\":1:2)
+        return %ok : i1
+      }"""
+    assert compile_object(tmp_path, "2-odd", source, file='*" ??) \\\n#error.mlir') == 0
+    body = "uint8_t no = 0, y; puts(_2_odd_status_message(_2_odd_run(&no, &y, NULL, 1)));"
+    message = '*/ #error \\:1:2: assertion failed: " */ ??/ %s é \\'
+    assert run_c(tmp_path, ["2-odd"], body) == [message]
+
+
+def test_a_shape_that_depends_on_data_is_refused(tmp_path, capsys):
+    assert compile_object(tmp_path, "late", DATA_DEPENDENT) == 1
+    assert "late.mlir:2:1: error: the shape of result 0 depends on data" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["late.mlir"]

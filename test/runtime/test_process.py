@@ -1,0 +1,202 @@
+"""A program as a guest in its process: threads, forks and memory."""
+
+import gc
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from calling import (
+    ADD_AND_JOIN,
+    DATA_DEPENDENT,
+    add_and_join,
+    compiled,
+    concat_of_arguments,
+    numbers,
+)
+from numpy.testing import assert_array_equal
+
+import abut
+
+LARGE = numbers(600, 1000)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def in_a_child(check):
+    """Whether `check` holds in a forked child. The alarm turns a deadlock into a failure."""
+    if (pid := os.fork()) == 0:
+        holds = False
+        try:
+            signal.alarm(60)
+            holds = check()
+        finally:
+            os._exit(0 if holds else 1)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def is_right(program, x=LARGE):
+    return np.array_equal(program(x, x), add_and_join(x, x))
+
+
+def other_threads():
+    """The scheduler's state of each, such as R for running and S for asleep."""
+    tasks = (task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid()))
+    return [(task / "stat").read_text().rpartition(")")[2].split()[0] for task in tasks]
+
+
+def resident_bytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@on_linux
+@pytest.mark.parametrize("threads", [1, 3])
+def test_workers_start_as_asked_and_sleep_when_idle(threads):
+    program = compiled(ADD_AND_JOIN, threads=threads)
+    assert is_right(program)
+
+    def check():
+        assert is_right(program)
+        while "R" in (states := other_threads()):
+            time.sleep(0.01)
+        return states == ["S"] * (threads - 1)
+
+    assert in_a_child(check)
+
+
+def test_a_call_releases_the_gil():
+    """The program waits for a value that only another Python thread can write."""
+    program = abut.compile("""
+      func.func @main(%signal: tensor<?xi64>) -> i64 {
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %n = tensor.dim %signal, %c0 : tensor<?xi64>
+        %zero = arith.constant 0 : i64
+        %rounds = arith.constant 1000000000000 : i64
+        %seen:2 = scf.while (%i = %zero, %last = %zero) : (i64, i64) -> (i64, i64) {
+          %index = arith.index_cast %i : i64 to index
+          %at = arith.remui %index, %n : index
+          %value = tensor.extract %signal[%at] : tensor<?xi64>
+          %is_unset = arith.cmpi eq, %value, %zero : i64
+          %has_time = arith.cmpi slt, %i, %rounds : i64
+          %waits = arith.andi %is_unset, %has_time : i1
+          scf.condition(%waits) %i, %value : i64, i64
+        } do {
+        ^again(%i: i64, %value: i64):
+          %one = arith.constant 1 : i64
+          %next = arith.addi %i, %one : i64
+          scf.yield %next, %value : i64, i64
+        }
+        return %seen#1 : i64
+      }""")
+
+    def check():
+        flags = np.zeros(3, np.int64)
+        threading.Timer(0.1, flags.fill, [7]).start()
+        return program(flags) == 7
+
+    assert in_a_child(check)
+
+
+def test_threads_call_one_program_at_once():
+    program = compiled(ADD_AND_JOIN, threads=3)
+
+    def work(seed):
+        x = numbers(300 + seed, 700, seed=seed)
+        padded, expected = np.empty((len(x), 1500), np.float32), add_and_join(x, x)
+        for _ in range(10):
+            assert_array_equal(program(x, x), expected)
+            assert_array_equal(program(x, x, out=padded[:, :1400]), expected)
+            with pytest.raises(abut.Error, match=f"{len(x)}"):
+                program(x, x[:1])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def test_threads_compile_at_once():
+    def work(n):
+        x = numbers(n)
+        assert_array_equal(abut.compile(concat_of_arguments([(n,)] * 2, 0))(x, x), np.tile(x, 2))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(1, 4)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_amid_calls_and_compiles_can_do_both():
+    program, done = abut.compile(ADD_AND_JOIN, threads=2), threading.Event()
+
+    def call_with_step(step):
+        """Each step is a new layout, for which the program compiles again."""
+        out = np.empty((600, 2000 * step), np.float32)[:, ::step]
+        return np.array_equal(program(LARGE, LARGE, out=out), add_and_join(LARGE, LARGE))
+
+    def keep_calling():
+        while not done.is_set():
+            assert is_right(program)
+
+    with ThreadPoolExecutor(2) as pool:
+        busy = [pool.submit(keep_calling), pool.submit(call_with_step, 2)]
+        time.sleep(0.05)
+        holds = in_a_child(lambda: call_with_step(3) and is_right(abut.compile(ADD_AND_JOIN)))
+        done.set()
+    assert holds
+    assert [each.result() for each in busy] == [None, True]
+
+
+def test_results_outlive_their_program():
+    late, join = abut.compile(DATA_DEPENDENT), abut.compile(ADD_AND_JOIN)
+    x = np.arange(4, 10)
+    results, alive = [late(x), join(LARGE, LARGE)], weakref.ref(join)
+    del late, join
+    gc.collect()
+    assert alive() is None
+    assert is_right(abut.compile(ADD_AND_JOIN), LARGE + 1)
+    assert_array_equal(results[0], x[:4])
+    assert_array_equal(results[1], add_and_join(LARGE, LARGE))
+
+
+@on_linux
+def test_memory_is_flat_over_calls(rounds=5000):
+    late, join = compiled(DATA_DEPENDENT), compiled(ADD_AND_JOIN)
+    good, bad, x = np.full(6, 6), np.full(6, 7), numbers(8, 8)
+
+    def resident_after(rounds):
+        for _ in range(rounds):
+            late(good), join(x, x)
+            with pytest.raises(abut.Error):
+                late(bad)
+        return resident_bytes()
+
+    before = resident_after(500)
+    assert resident_after(rounds) - before < 256 * 1024
+
+
+@on_linux
+def test_memory_does_not_pile_up_over_compiles(rounds=8):
+    """Each program has 1 MB of weights, so one that is kept shows."""
+    weights = np.arange(2**18, dtype=np.float32).tobytes().hex()
+    source = f"""
+      func.func @main(%i: index) -> f32 {{
+        %w = arith.constant dense_resource<w> : tensor<{2**18}xf32>
+        %r = tensor.extract %w[%i] : tensor<{2**18}xf32>
+        return %r : f32
+      }}
+      {{-# dialect_resources: {{ builtin: {{ w: "0x04000000{weights}" }} }} #-}}"""
+
+    def resident_after(rounds):
+        for i in range(rounds):
+            assert abut.compile(source)(i) == i
+            gc.collect()
+        return resident_bytes()
+
+    before = resident_after(3)
+    assert resident_after(rounds) - before < 6 * 2**20
