@@ -31,6 +31,12 @@ _WITHOUT_EFFECT = (
     "memref.dim",
     "memref.extract_strided_metadata",
 )
+_INSPECTS_MEMREF = ("arith.select", "memref.extract_strided_metadata", "memref.dim")
+
+
+def _is_used(op: ir.Operation) -> bool:
+    """The driver leaves the ops that it has replaced in place."""
+    return any(True for result in op.results for _ in result.uses)
 
 
 @dataclass
@@ -54,7 +60,7 @@ class Segments:
         ops = ops_in(block)
         for op in ops:
             if op in self.views.view_ops or op.name.startswith(_WITHOUT_EFFECT) or is_check(op):
-                if op.name in ("arith.select", "memref.extract_strided_metadata", "memref.dim"):
+                if op.name in _INSPECTS_MEMREF and _is_used(op):
                     self._note_escapes(op, is_last=False)
             elif self.is_enabled and (nest := nest_of(op, self.views)):
                 nests[op] = nest
