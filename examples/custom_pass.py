@@ -1,13 +1,12 @@
 """An xDSL pass that lowers an op of its own dialect, a cyclic shift, to abut ops."""
 
+import abut
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import I64, IntegerAttr, TensorType, i64
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, result_def
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriteWalker, RewritePattern, op_type_rewrite_pattern
-
-import abut
 
 
 @irdl_op_definition

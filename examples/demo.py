@@ -3,9 +3,8 @@
 import timeit
 from pathlib import Path
 
-import numpy as np
-
 import abut
+import numpy as np
 
 
 def with_numpy(x):

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
+import abut
 import jax.numpy as jnp
 import torch
-
-import abut
 
 program = abut.compile(Path(__file__).with_name("scale.mlir"))
 y = torch.empty(2, 4)

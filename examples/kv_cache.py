@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
-
 import abut
+import numpy as np
 
 CAPACITY = 256
 append = abut.compile(Path(__file__).with_name("append.mlir"))

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
+import abut
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func, linalg, tensor
 from xdsl.parser import Parser
 from xdsl.passes import PassPipeline
 from xdsl.transforms.canonicalize import CanonicalizePass
-
-import abut
 
 context = Context()
 for dialect in (builtin.Builtin, arith.Arith, func.Func, linalg.Linalg, tensor.Tensor, abut.Abut):

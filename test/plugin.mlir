@@ -2,7 +2,8 @@
 // RUN: xdsl-opt %s -p abut-raise,abut-bufferize | filecheck %s
 // RUN: xdsl-opt %s -p canonicalize | filecheck %s --check-prefix=FOLD
 
-// CHECK: memref.global{{.*}}dense<[1.500000e+00, -2.000000e+00]>
+// CHECK-DAG: memref.global{{.*}}dense<[1.500000e+00, -2.000000e+00]>
+// CHECK-DAG: memref.global{{.*}}dense_resource<[[KEY:[a-z_0-9]+]]>
 
 // CHECK-LABEL: @weights_and_a_copy
 // CHECK-SAME: (%[[X:.*]]: memref<2xf32>)
@@ -36,3 +37,13 @@ func.func @dynamic_extents_are_checked(%x: tensor<?x2xf32>, %y: tensor<?x2xf32>)
   %r = abut.concat %x, %y axis = 1 : (tensor<?x2xf32>, tensor<?x2xf32>) -> tensor<?x4xf32>
   return %r : tensor<?x4xf32>
 }
+
+// CHECK-LABEL: @weights_in_a_resource
+// CHECK: [[KEY]]: "0x040000000000803F00000040"
+func.func @weights_in_a_resource(%x: tensor<2xf32>) -> tensor<4xf32> {
+  %w = arith.constant dense_resource<weights> : tensor<2xf32>
+  %r = tensor.concat dim(0) %w, %x : (tensor<2xf32>, tensor<2xf32>) -> tensor<4xf32>
+  return %r : tensor<4xf32>
+}
+
+{-# dialect_resources: { builtin: { weights: "0x040000000000803F00000040" } } #-}

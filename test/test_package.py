@@ -5,10 +5,9 @@ import re
 import tomllib
 from importlib.util import resolve_name
 
+import abut
 import pytest
 from calling import EXAMPLES, ROOT, run_python
-
-import abut
 
 LAYERS = ["dialect", "bridge", "passes", "runtime", "__init__.py", "universe.py", "tools"]
 SOURCES = [

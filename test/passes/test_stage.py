@@ -1,12 +1,11 @@
 """`abut.lower`: abut as a stage of another compiler."""
 
+import abut
 import pytest
 from calling import EXAMPLES
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.parser import Parser
-
-import abut
 
 SCALE = (EXAMPLES / "scale.mlir").read_text()
 FOREIGN = """

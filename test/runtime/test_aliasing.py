@@ -3,12 +3,11 @@
 import mmap
 import tracemalloc
 
+import abut
 import numpy as np
 import pytest
 from calling import ADD_AND_JOIN, add_and_join, compiled, concat_of_arguments, numbers
 from numpy.testing import assert_array_equal
-
-import abut
 
 A, B = numbers(5, 19), numbers(5, 19, seed=1)
 TWO_RESULTS = """

@@ -3,6 +3,7 @@
 import array
 import tracemalloc
 
+import abut
 import ml_dtypes
 import numpy as np
 import pytest
@@ -15,8 +16,6 @@ from calling import (
     numbers,
 )
 from numpy.testing import assert_array_equal
-
-import abut
 
 JOIN = concat_of_arguments([(2, 3), (2, 3)], 1)
 SCALARS = """

@@ -1,11 +1,10 @@
 """PyTorch's and JAX's arrays, and `torch.compile(backend="abut")`."""
 
+import abut
 import numpy as np
 import pytest
 from calling import ADD_AND_JOIN, add_and_join, compiled, concat_of_arguments, numbers
 from numpy.testing import assert_array_equal
-
-import abut
 
 pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("error:abut runs this graph eagerly")]
 

@@ -5,10 +5,9 @@ import platform
 
 import numpy as np
 import pytest
+from abut.tools.compile import main
 from calling import ADD_AND_JOIN, DATA_DEPENDENT, add_and_join, needs_cc, numbers, run
 from numpy.testing import assert_allclose, assert_array_equal
-
-from abut.tools.compile import main
 
 LAYER = """
 !x = tensor<?x3xf32>

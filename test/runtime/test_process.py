@@ -11,6 +11,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import abut
 import numpy as np
 import pytest
 from calling import (
@@ -22,8 +23,6 @@ from calling import (
     numbers,
 )
 from numpy.testing import assert_array_equal
-
-import abut
 
 LARGE = numbers(600, 1000)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

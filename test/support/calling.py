@@ -6,10 +6,9 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import abut
 import numpy as np
 import pytest
-
-import abut
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
