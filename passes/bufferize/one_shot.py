@@ -18,7 +18,7 @@ _OWN_COPIES = {
     "tensor.collapse_shape": "it flattens dimensions that are not contiguous",
     "tensor.reshape": "it reshapes a strided view",
     "tensor.concat": "it is not an abut.concat; run abut-raise first",
-    "tensor.insert_slice": "it inserts a tensor that lives elsewhere, or into one that must survive",
+    "tensor.insert_slice": "it inserts a tensor that lives elsewhere, or into one still needed",
     "tensor.pad": "its padding is not one value",
     "scf.for": "the loop updates a tensor that must survive, or carries one that lives elsewhere",
     "scf.yield": "a value carried around a loop needs a buffer of its own",
@@ -68,29 +68,34 @@ def is_copy(op: ir.Operation) -> bool:
 def settle(report: Report, module: ir.Module) -> None:
     """Marks as copied exactly what the IR copies, and takes the tags off."""
     for op in find_ops(module, lambda name: name.startswith(("memref.", "linalg.copy"))):
-        location, subject = op.location, None
-        while isinstance(location, ir.NameLoc) and location.name_str in report.tagged:
-            subject = subject or report.tagged[location.name_str]
-            op.location = location = location.child_loc
-        if not is_copy(op):
-            continue
-        source = op.operands[0].type
-        size = size_in_bytes(source.shape, source.element_type)
-        if isinstance(subject, Outcome) and subject.action != "copied":
-            subject.action, subject.bytes = "copied", size
-            subject.reason = subject.reason or _unplanned(report, subject, position_of(location))
-            continue
-        name = report.ops_at.get(position_of(location), op.name)
-        if subject is None and _only_makes_a_result(op):
-            name = "func.return"
-        reason = subject if isinstance(subject, str) else _OWN_COPIES.get(name, _OVERWRITES)
-        outcome = Outcome(
-            0, str(ir.MemRefType.get(source.shape, source.element_type)), size, "copied", reason
-        )
-        report.entries.append(Entry(name, position_of(location), outcomes=[outcome]))
+        subject = _untag(op, report)
+        if is_copy(op):
+            _record(op, subject, report)
     for entry in report.entries:
         for outcome in entry.outcomes:
             outcome.reason = outcome.reason if outcome.action == "copied" else None
+
+
+def _untag(op: ir.Operation, report: Report) -> Outcome | str | None:
+    subject = None
+    while isinstance(op.location, ir.NameLoc) and op.location.name_str in report.tagged:
+        subject = subject or report.tagged[op.location.name_str]
+        op.location = op.location.child_loc
+    return subject
+
+
+def _record(copy: ir.Operation, subject: Outcome | str | None, report: Report) -> None:
+    shape, element = copy.operands[0].type.shape, copy.operands[0].type.element_type
+    size, position = size_in_bytes(shape, element), position_of(copy.location)
+    if isinstance(subject, Outcome) and subject.action != "copied":
+        subject.action, subject.bytes = "copied", size
+        subject.reason = subject.reason or _unplanned(report, subject, position)
+        return
+    is_for_result = subject is None and _only_makes_a_result(copy)
+    name = "func.return" if is_for_result else report.ops_at.get(position, str(copy.name))
+    reason = subject if isinstance(subject, str) else _OWN_COPIES.get(name, _OVERWRITES)
+    outcome = Outcome(0, str(ir.RankedTensorType.get(shape, element)), size, "copied", reason)
+    report.entries.append(Entry(name, position, outcomes=[outcome]))
 
 
 def _only_makes_a_result(copy: ir.Operation) -> bool:

@@ -38,6 +38,12 @@ def plan_offsets(intervals: Sequence[Interval]) -> list[int]:
     return offsets.tolist()
 
 
+def extent(intervals: Sequence[Interval], offsets: Sequence[int]) -> int:
+    """The bytes that a plan takes."""
+    ends = (offset + each.bytes for each, offset in zip(intervals, offsets, strict=True))
+    return aligned(max(ends, default=0))
+
+
 def peak_bytes(intervals: Sequence[Interval]) -> int:
     """The most bytes that are live at once, which no plan can beat."""
     events = [(each.first, 0, each.bytes) for each in intervals]

@@ -15,7 +15,7 @@ from .kernels import KernelBuilder
 from .options import Options, UnsupportedVariantError
 from .segments import Segments
 from .slots import find_slots
-from .splicing import Splicer, address_of, as_index, as_memref
+from .splicing import Splicer, as_index, as_memref
 from .storage import Storage, Temporary
 from .views import View, Views, is_integer
 
@@ -44,6 +44,9 @@ class Driver:
         with ir.InsertionPoint(self.boundary.start), function.location:
             self.end_of_early = create("llvm.mlir.poison", [], ["i64"])
         self.early: set[ir.Value] = {self.boundary.frame, *self.boundary.inputs}
+        self.argument_extents = {
+            extent_name(word) for each in self.signature.arguments for word in each.extents.values()
+        }
         self.measuring = Code()
         self.results: dict[int, ir.Value] = {}
 
@@ -74,20 +77,17 @@ class Driver:
 
     def resolve_dims(self, views: Views) -> None:
         for op in ops_named(self.function, "memref.dim"):
-            index = defining_op(op.operands[1])
-            view = views.known(op.operands[0])
-            is_resolved = view is not None and view.buffer.role is not Role.UNKNOWN
-            if view and is_resolved and index is not None and index.name == "arith.constant":
+            view, d = views.known(op.operands[0]), views.integer(op.operands[1]).constant
+            if view is None or view.buffer.role is Role.UNKNOWN:
+                continue
+            if d is not None and 0 <= d < len(view.sizes):
                 code = Code()
-                extent = as_index(code, view.sizes[index.attributes["value"].value])
+                extent = as_index(code, view.sizes[d])
                 op.result.replace_all_uses_with(self.splicer.insert(code, op, [extent])[0])
 
     def hoist_early(self, views: Views) -> dict[str, Poly]:
         """Returns what the early checks say about the arguments' extents."""
         equal: dict[str, Poly] = {}
-        extents = {
-            extent_name(w) for each in self.signature.arguments for w in each.extents.values()
-        }
         for op in ops_in(self.block):
             is_scalar = op.name.startswith(("arith.", "math.")) or is_check(op)
             if not is_scalar or not all(operand in self.early for operand in op.operands):
@@ -95,15 +95,13 @@ class Driver:
             self.early.update(op.results)
             if self.end_of_early.is_before_in_block(op):
                 op.move_before(self.end_of_early)
-            test = defining_op(op.operands[1]) if is_check(op) else None
-            if test and test.name == "arith.cmpi" and test.attributes["predicate"].value == _EQUAL:
-                if is_integer(test.operands[0].type):
-                    sides = [views.integer(side).substitute(equal) for side in test.operands]
-                    _learn(equal, sides, extents)
+            if sides := _equated(op):
+                polys = [views.integer(side).substitute(equal) for side in sides]
+                _learn(equal, polys, self.argument_extents)
         return equal
 
     def bind_results(self, views: Views) -> None:
-        """A result is computed in the caller's array if it is all of a temporary, and else copied."""
+        """A result that is all of a temporary is computed in the caller's array. Others copy."""
         terminator = ops_in(self.block)[-1]
         values = list(terminator.operands)
         with ir.InsertionPoint(terminator), terminator.location:
@@ -182,14 +180,10 @@ class Driver:
         if any(views[value].buffer.escapes for value, _, _ in self.strided_arrays()):
             raise UnsupportedVariantError
         results = {views[value].buffer: i for i, value in self.results.items()}
-        slots = find_slots(
-            segments, self.block, [views[a] for a in self.boundary.arguments], results
-        )
-        extents = {
-            extent_name(w) for each in self.signature.arguments for w in each.extents.values()
-        }
+        arguments = [views[argument] for argument in self.boundary.arguments]
+        slots = find_slots(segments, self.block, arguments, results)
         for i, (_, slot) in slots.items():
-            if all(poly.names <= extents for poly in (slot.offset, *slot.strides)):
+            if all(poly.names <= self.argument_extents for poly in (slot.offset, *slot.strides)):
                 self.signature.arguments[i].slot = slot
         if not self.options.variant.in_their_slots <= slots.keys():
             raise UnsupportedVariantError
@@ -210,22 +204,22 @@ class Driver:
         words = inputs.owner.operands[0].owner
         words.attributes["value"] = ir.IntegerAttr.get(words.result.type, builder.most_inputs)
 
+    def fits_workspace(self, alloc: ir.Operation, view: View, is_handed_on: bool) -> bool:
+        if alloc.block == self.block:
+            return self.is_early(view.sizes)
+        # What a loop hands to its next iteration needs new memory each time. A size such as n - 3
+        # may make sense only in the branch that asks for it.
+        return not is_handed_on and all(_is_an_extent(n, self.argument_extents) for n in view.sizes)
+
     def allocate(self, segments: Segments) -> None:
         temporaries = []
         for alloc in ops_named(self.function, "memref.alloc") if self.options.tune else ():
             view = segments.views.known(alloc.result)
-            if (
-                view is None
-                or view.buffer not in segments.users
-                or view.buffer.role is Role.CONSTANT
-            ):
+            if view is None or view.buffer.role is Role.CONSTANT:
                 continue
-            is_handed_on = view.buffer in segments.handed_on
-            # What a loop hands to its next iteration needs new memory each time.
-            if self.is_early(view.sizes) and (alloc.block == self.block or not is_handed_on):
-                temporaries.append(
-                    Temporary(alloc, view.sizes, segments.users[view.buffer], is_handed_on)
-                )
+            users, is_handed_on = segments.users[view.buffer], view.buffer in segments.handed_on
+            if users and self.fits_workspace(alloc, view, is_handed_on):
+                temporaries.append(Temporary(alloc, view.sizes, users, is_handed_on))
         at = self.end_of_early
         total = self.storage.place_in_workspace(temporaries, self.measuring, at, self.options.check)
         self.signature.workspace_bytes = total.constant
@@ -236,34 +230,31 @@ class Driver:
 
     def use_heap(self) -> None:
         """For the allocations that are left, once upstream has placed their deallocations."""
-        splicer = self.storage.splicer = Splicer()
-        splicer.bind(FRAME, self.function.regions[0].blocks[0].arguments[0])
-        for op in ops_named(self.function, "memref.alloc"):
-            type, operands = op.result.type, iter(op.operands)
-            sizes = [
-                Poly.of(splicer.name(next(operands)) if type.is_dynamic_dim(d) else n)
-                for d, n in enumerate(type.shape)
-            ]
-            self.storage.replace(
-                op, sizes, lambda c, s=sizes, o=op: self.storage.heap_block(c, s, o.result.type, o)
-            )
-            op.erase()
-        for op in ops_named(self.function, "memref.dealloc"):
-            code, array = Code(), op.operands[0]
-            code.call("abut_free", (address_of(code, splicer.name(array), array.type), POINTER))
-            splicer.insert(code, op)
-            op.erase()
+        self.storage.place_on_heap(self.function)
 
 
 def _new_buffer(element: str, count: Poly) -> Buffer:
     return Buffer(Role.TEMPORARY, element, count)
 
 
+def _equated(op: ir.Operation) -> list[ir.Value]:
+    """The two integers that a check requires to be equal, if that is what it does."""
+    test = defining_op(op.operands[1]) if is_check(op) else None
+    if test is None or test.name != "arith.cmpi" or not is_integer(test.operands[0].type):
+        return []
+    return list(test.operands) if test.attributes["predicate"].value == _EQUAL else []
+
+
+def _is_an_extent(poly: Poly, extents: set[str]) -> bool:
+    """Whether it is built from `extents` in a way that cannot be negative."""
+    return poly.names <= extents and all(factor > 0 for factor in poly.terms.values())
+
+
 def _learn(equal: dict[str, Poly], sides: list[Poly], extents: set[str]) -> None:
     for one, other in (sides, sides[::-1]):
         name = next(iter(one.names), "")
         is_solved = name in extents and one == Poly.of(name) and name not in other.names
-        if is_solved and other.names <= extents and all(f > 0 for f in other.terms.values()):
+        if is_solved and _is_an_extent(other, extents):
             equal.update({known: poly.substitute({name: other}) for known, poly in equal.items()})
             equal[name] = other
             return

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...bridge.mlir import ir, ops_in, position_of
+from ...bridge.mlir import ir, ops_in, ops_named, position_of
 from ...dialect.dtypes import numpy_dtype
 from ...dialect.limits import MAX_TENSOR_BYTES
-from ...dialect.polynomial import Poly
+from ...dialect.polynomial import ONE, ZERO, Poly
 from . import arena
 from .code import POINTER, Code
 from .frame import FRAME, Field, Signature, read_pointer, require
 from .host import CACHE_LINE
-from .splicing import Splicer, as_memref
+from .splicing import Splicer, address_of, as_memref
 
 
-@dataclass
+@dataclass(eq=False)
 class Temporary:
     alloc: ir.Operation
     sizes: Sequence[Poly]
@@ -28,6 +28,16 @@ class Temporary:
     @property
     def bytes(self) -> Poly:
         return Poly.product(self.sizes) * item_bytes(self.alloc.result.type)
+
+    def interval(self, steps: Mapping[ir.Operation, int]) -> arena.Interval:
+        """A buffer of dynamic size counts as one cache line, which is scaled later."""
+        used = []
+        for op in self.users:
+            while op not in steps:
+                op = op.parent.operation
+            used.append(steps[op])
+        last = len(steps) if self.outlives_users else max(used)
+        return arena.Interval(min(used), last, self.bytes.constant or 1)
 
 
 def item_bytes(type: ir.MemRefType) -> int:
@@ -64,75 +74,71 @@ class Storage:
     ) -> str:
         self.signature.uses_heap = True
         self.require_size(code, sizes, type, at)
-        size, blocks = (
-            Poly.product(sizes) * item_bytes(type),
-            code.pointer(FRAME, Field.HEAP, "i64"),
-        )
+        size = Poly.product(sizes) * item_bytes(type)
+        blocks = code.pointer(FRAME, Field.HEAP, "i64")
         pointer = code.call("abut_allocate", (blocks, POINTER), size, result=POINTER)
         address = Poly.of(code.convert("llvm.ptrtoint", pointer, POINTER, "i64"))
         number = self.signature.new_failure("cannot allocate {} bytes", position_of(at.location))
         require(code, code.compare(address, "ne", 0), number, size)
         return pointer
 
-    def replace(
-        self, alloc: ir.Operation, sizes: Sequence[Poly], locate: Callable[[Code], str]
-    ) -> None:
-        code = Code()
-        array = as_memref(code, locate(code), sizes, alloc.result.type)
+    def replace(self, alloc: ir.Operation, sizes: Sequence[Poly], code: Code, pointer: str) -> None:
+        array = as_memref(code, pointer, sizes, alloc.result.type)
         alloc.result.replace_all_uses_with(self.splicer.insert(code, alloc, [array])[0])
+
+    def place_on_heap(self, function: ir.Operation) -> None:
+        # Upstream's passes have run since the old splicer learnt its values.
+        splicer = self.splicer = Splicer()
+        splicer.bind(FRAME, function.regions[0].blocks[0].arguments[0])
+        for op in ops_named(function, "memref.alloc"):
+            code, type, operands = Code(), op.result.type, iter(op.operands)
+            sizes = [
+                Poly.of(splicer.name(next(operands)) if type.is_dynamic_dim(d) else n)
+                for d, n in enumerate(type.shape)
+            ]
+            self.replace(op, sizes, code, self.heap_block(code, sizes, type, op))
+            op.erase()
+        for op in ops_named(function, "memref.dealloc"):
+            code, array = Code(), op.operands[0]
+            code.call("abut_free", (address_of(code, splicer.name(array), array.type), POINTER))
+            splicer.insert(code, op)
+            op.erase()
 
     def place_in_workspace(
         self, temporaries: list[Temporary], code: Code, at: ir.Operation, check: bool
     ) -> Poly:
         """Returns the size of the workspace. `code`, which runs first, computes dynamic offsets."""
-        steps = {op: i for i, op in enumerate(ops_in(self.block))}
+        offsets, total = self._plan(temporaries, code, check)
+        names = sorted({name for poly in (*offsets.values(), total) for name in poly.names})
+        values = self.splicer.insert(code, at, [(name, "i64") for name in names])
+        pairs = zip(names, values, strict=True)
+        renamed = {name: Poly.of(self.splicer.name(value, "s")) for name, value in pairs}
+        for each, offset in offsets.items():
+            here = Code()
+            workspace = read_pointer(here, Field.WORKSPACE)
+            pointer = here.pointer(workspace, offset.substitute(renamed), "i8")
+            self.replace(each.alloc, each.sizes, here, pointer)
+        return total.substitute(renamed)
 
-        def step(op: ir.Operation) -> int:
-            while op not in steps:
-                op = op.parent.operation
-            return steps[op]
-
-        def interval(each: Temporary) -> arena.Interval:
-            used = [step(user) for user in each.users]
-            last = len(steps) if each.outlives_users else max(used)
-            return arena.Interval(min(used), last, each.bytes.constant or 1)
-
+    def _plan(
+        self, temporaries: list[Temporary], code: Code, check: bool
+    ) -> tuple[dict[Temporary, Poly], Poly]:
         # Buffers of dynamic size share storage only with others of the same size.
         groups: dict[Poly | None, list[Temporary]] = defaultdict(list, {None: []})
         for each in temporaries:
             groups[None if each.bytes.constant is not None else each.bytes].append(each)
-        total, offsets = Poly.of(0), []
+        steps = {op: i for i, op in enumerate(ops_in(self.block))}
+        offsets, total = {}, ZERO
         for size, group in groups.items():
-            intervals = [interval(each) for each in group]
+            intervals = [each.interval(steps) for each in group]
             planned = arena.plan_offsets(intervals)
             if check:
                 arena.check_offsets(intervals, planned)
-            used = max(
-                (arena.aligned(o + i.bytes) for o, i in zip(planned, intervals, strict=True)),
-                default=0,
-            )
             if size is None:
-                self.signature.live_bytes = arena.peak_bytes(intervals)
-                offsets += [Poly.of(offset) for offset in planned]
-                total += used
-                continue
-            self.require_size(code, group[0].sizes, group[0].alloc.result.type, group[0].alloc)
-            lines = code.ceiling(size, CACHE_LINE)
-            offsets += [total + lines * offset for offset in planned]
-            total += lines * used
-        polys = [*offsets, total]
-        names = sorted({name for poly in polys for name in poly.names})
-        values = self.splicer.insert(code, at, [(name, "i64") for name in names])
-        renamed = {
-            n: Poly.of(self.splicer.name(v, "s")) for n, v in zip(names, values, strict=True)
-        }
-        for each, offset in zip(
-            (t for group in groups.values() for t in group), offsets, strict=True
-        ):
-            place = offset.substitute(renamed)
-            self.replace(
-                each.alloc,
-                each.sizes,
-                lambda c, p=place: c.pointer(read_pointer(c, Field.WORKSPACE), p, "i8"),
-            )
-        return total.substitute(renamed)
+                scale, self.signature.live_bytes = ONE, arena.peak_bytes(intervals)
+            else:
+                self.require_size(code, group[0].sizes, group[0].alloc.result.type, group[0].alloc)
+                scale = code.ceiling(size, CACHE_LINE)
+            offsets |= {each: total + scale * n for each, n in zip(group, planned, strict=True)}
+            total += scale * arena.extent(intervals, planned)
+        return offsets, total

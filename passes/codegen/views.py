@@ -1,4 +1,4 @@
-"""Resolves each memref of a function to a strided view of a buffer, and each index to a polynomial."""
+"""Resolves each memref to a strided view of a buffer, and each index to a polynomial."""
 
 from __future__ import annotations
 
@@ -79,10 +79,9 @@ class Views:
                 continue
             if is_integer(result.type) and (poly := self._integer_of(op)) is not None:
                 self._integers[result] = poly
-            elif isinstance(result.type, ir.MemRefType):
-                if view := self._views.get(result) or self._view_of(op):
-                    self._views[result] = view
-                    self.view_ops.add(op)
+            elif view := self._views.get(result) or self._view_of(op):
+                self._views[result] = view
+                self.view_ops.add(op)
 
     def integer(self, value: ir.Value) -> Poly:
         if value not in self._integers:
@@ -124,6 +123,8 @@ class Views:
 
     def _view_of(self, op: ir.Operation) -> View | None:
         result, operands = op.results[0], iter(op.operands)
+        if not isinstance(result.type, ir.MemRefType):
+            return None
         if op.name == "memref.alloc" and str(result.type.layout).startswith("affine_map"):
             return View.whole(Role.TEMPORARY, result, self._mixed(result.type.shape, operands))
         if op.name == "memref.get_global":

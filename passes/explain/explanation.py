@@ -58,12 +58,10 @@ class Explanation:
         lines += [
             f"total: {self.copied_bytes} bytes copied in {self.copies} copies{dynamic};"
             f" {self.aliased_bytes} bytes aliased; {self.filled_bytes} bytes filled in place",
-            f"peak memory: {self.peak_bytes} bytes of static buffers before fusion, results included",
+            f"peak memory: {self.peak_bytes} bytes of static buffers and results before fusion",
         ]
         if self.arena_bytes is not None:
-            lines.append(
-                f"arena: {self.arena_bytes} bytes, of which {self.arena_live_bytes} are live at once"
-            )
+            lines.append(f"arena: {self.arena_bytes} bytes; {self.arena_live_bytes} live at once")
         return "\n".join(lines)
 
     def json(self) -> str:

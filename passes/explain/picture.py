@@ -4,26 +4,127 @@ from __future__ import annotations
 
 import math
 import re
+from itertools import groupby
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
+from ...dialect.diagnostics import Position
 from .timeline import BufferSpan
 
-_COLORS = {"computed": "#4c8fd6", "filled": "#b9d5b0", "copied": "#e4572e"}
+_COLORS = {"computed": "#4c8fd6", "filled": "#a6cf98", "copied": "#e4572e"}
 _LEGEND = {"computed": "computed in place", "filled": "filled in place", "copied": "copied"}
-_MARGIN, _CHART_TOP, _CHART_HEIGHT, _LABEL, _LETTER = 16, 66, 44, 15, 6.2
+_GREY = "#555"
+_MARGIN, _CHART_TOP, _CHART_HEIGHT, _LABEL_HEIGHT, _LETTER_WIDTH = 16, 68, 44, 15, 6.6
+_FLAT, _TALLEST, _PER_SLOT = 24.0, 132.0, 12.0
 
 
-def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
-    spelled = {
-        k.replace("_", "-"): f"{v:.1f}" if isinstance(v, float) else str(v)
-        for k, v in attributes.items()
-    }
-    element = SubElement(parent, tag, spelled)
-    # The library escapes markup, but XML cannot hold control characters at all.
-    element.text = text and re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
-    return element
+def draw(buffers: list[BufferSpan], summary: str) -> str:
+    picture = _Picture(max((span.last for span in buffers), default=0) + 1)
+    picture.heading(summary)
+    picture.live_memory(buffers)
+    top = _CHART_TOP + _CHART_HEIGHT + 10.0
+    for lane in _lanes(buffers):
+        top += _LABEL_HEIGHT
+        picture.labels(lane, top - 4)
+        for span in lane:
+            picture.buffer(span, top)
+        top += max(map(_height, lane)) + 8
+    return picture.finish(top + 8)
+
+
+class _Picture:
+    def __init__(self, steps: int):
+        self.steps, self.width = steps, min(max(760, steps), 1400)
+        self.svg = Element("svg", xmlns="http://www.w3.org/2000/svg")
+        self.svg.attrib |= {"font-family": "sans-serif", "font-size": "11"}
+        _add(self.svg, "rect", width="100%", height="100%", fill="white")
+
+    def x(self, step: int) -> float:
+        return _MARGIN + step * (self.width - 2 * _MARGIN) / self.steps
+
+    def heading(self, summary: str) -> None:
+        _add(self.svg, "text", summary, x=_MARGIN, y=22, font_size=14, font_weight="bold")
+        for i, (action, label) in enumerate(_LEGEND.items()):
+            left = _MARGIN + 140 * i
+            _add(self.svg, "rect", x=left, y=32, width=11, height=11, fill=_COLORS[action])
+            _add(self.svg, "text", label, x=left + 16, y=42)
+
+    def live_memory(self, buffers: list[BufferSpan]) -> None:
+        live = np.zeros(self.steps)
+        for span in buffers:
+            live[span.first : span.last + 1] += span.bytes or 0
+        base = _CHART_TOP + _CHART_HEIGHT
+        tops = base - live / max(live.max(), 1) * _CHART_HEIGHT
+        outline = "".join(f"V{y:.1f}H{self.x(step + 1):.1f}" for step, y in enumerate(tops))
+        _add(self.svg, "path", d=f"M{_MARGIN} {base}{outline}V{base}Z", fill="#d5d9de")
+        label = f"live memory before fusion, at most {_size(int(live.max()))}"
+        _add(self.svg, "text", label, x=_MARGIN, y=_CHART_TOP - 6, fill=_GREY)
+
+    def labels(self, lane: list[BufferSpan], y: float) -> None:
+        """One for each run of equal buffers: the longest form that ends before the next run."""
+        runs = [list(run) for _, run in groupby(lane, lambda span: span.type)]
+        ends = [*(self.x(run[0].first) - 4 for run in runs[1:]), self.width]
+        for (span, *repeats), end in zip(runs, ends, strict=True):
+            name = f"{len(repeats) + 1} of {span.type}" if repeats else span.type
+            room = (end - self.x(span.first)) / _LETTER_WIDTH
+            forms = (f"{name}, {_size(span.bytes)}{' each' * bool(repeats)}", name)
+            if label := next((form for form in forms if len(form) <= room), None):
+                _add(self.svg, "text", label, x=self.x(span.first), y=y)
+
+    def buffer(self, span: BufferSpan, top: float) -> None:
+        frame = self.bar(span.first, span.last, top, _height(span), "#f4f6f8")
+        frame.attrib |= {"stroke": "#66707a", "stroke-width": "0.6"}
+        _add(frame, "title", _tooltip(f"{span.type}, {_size(span.bytes)}", span.position))
+        slots = sorted(span.slots.values(), key=lambda slot: slot.offset)
+        total = sum(slot.bytes or 1 for slot in slots)
+        for slot in slots:
+            height, color = _height(span) * (slot.bytes or 1) / total, _COLORS[slot.action]
+            bar = self.bar(slot.first, span.last, top, height, color)
+            bar.attrib |= {"stroke": "white", "stroke-width": f"{min(0.8, height / 6):.1f}"}
+            what = f"{_size(slot.bytes or None)} {_LEGEND[slot.action]}"
+            _add(bar, "title", _tooltip(what, slot.position))
+            if slot.action == "copied":
+                x, y = self.x(slot.first), top + height / 2
+                _add(self.svg, "circle", cx=x, cy=y, r=3.5, fill=color, stroke="black")
+            top += height
+
+    def bar(self, first: int, last: int, top: float, height: float, color: str) -> Element:
+        left, right = self.x(first), self.x(last + 1)
+        return _add(self.svg, "rect", x=left, y=top, width=right - left, height=height, fill=color)
+
+    def finish(self, y: float) -> str:
+        label, height = f"time: {self.steps} ops \u2192", round(y + 10)
+        _add(self.svg, "text", label, x=self.x(self.steps), y=y, text_anchor="end", fill=_GREY)
+        self.svg.attrib |= {"width": str(self.width), "height": str(height)}
+        self.svg.set("viewBox", f"0 0 {self.width} {height}")
+        return tostring(self.svg, encoding="unicode")
+
+
+def _lanes(buffers: list[BufferSpan]) -> list[list[BufferSpan]]:
+    """Rows of buffers that are never live together. Tall ones share rows, and so do flat ones."""
+    tall: list[list[BufferSpan]] = []
+    flat: list[list[BufferSpan]] = []
+    for span in sorted(filter(_is_shown, buffers), key=lambda each: each.first):
+        lanes = tall if _height(span) > _FLAT else flat
+        if lane := next((row for row in lanes if row[-1].last < span.first), None):
+            lane.append(span)
+        else:
+            lanes.append([span])
+    return tall + flat
+
+
+def _is_shown(span: BufferSpan) -> bool:
+    return len(span.slots) > 1 or any(slot.action == "copied" for slot in span.slots.values())
+
+
+def _height(span: BufferSpan) -> float:
+    count = sum(slot.action != "filled" for slot in span.slots.values())
+    return min(max(_FLAT, _PER_SLOT * count), _TALLEST)
+
+
+def _tooltip(what: str, position: Position | None) -> str:
+    return f"{what}, {position}" if position else what
 
 
 def _size(count: int | None) -> str:
@@ -33,138 +134,12 @@ def _size(count: int | None) -> str:
     return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
-def draw(buffers: list[BufferSpan], summary: str) -> str:
-    steps = max((span.last for span in buffers), default=0) + 1
-    width = min(max(760, steps), 1400)
-    scale = (width - 2 * _MARGIN) / steps
-    svg = Element(
-        "svg",
-        {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif", "font-size": "11"},
-    )
-    _add(svg, "rect", width="100%", height="100%", fill="white")
-    _add(svg, "text", summary, x=_MARGIN, y=22, font_size=14, font_weight="bold")
-    for i, (action, label) in enumerate(_LEGEND.items()):
-        _add(svg, "rect", x=_MARGIN + 140 * i, y=32, width=11, height=11, fill=_COLORS[action])
-        _add(svg, "text", label, x=_MARGIN + 140 * i + 16, y=42)
-    _draw_live_bytes(svg, buffers, steps, scale)
-    top = _CHART_TOP + _CHART_HEIGHT + 10.0
-    for lane in _lanes(buffers):
-        height = max(map(_height, lane))
-        label_end = 0.0
-        for span in lane:
-            label_end = _draw_buffer(svg, span, top + _LABEL, scale, label_end, width)
-        top += _LABEL + height + 8
-    _add(
-        svg,
-        "text",
-        f"time: {steps} ops \u2192",
-        x=width - _MARGIN,
-        y=top + 8,
-        text_anchor="end",
-        fill="#555",
-    )
-    svg.attrib |= {
-        "width": str(width),
-        "height": f"{top + 18:.0f}",
-        "viewBox": f"0 0 {width} {top + 18:.0f}",
-    }
-    return tostring(svg, encoding="unicode")
-
-
-def _draw_live_bytes(svg: Element, buffers: list[BufferSpan], steps: int, scale: float) -> None:
-    live = np.zeros(steps)
-    for span in buffers:
-        live[span.first : span.last + 1] += span.bytes or 0
-    base, heights = _CHART_TOP + _CHART_HEIGHT, live / max(live.max(), 1) * _CHART_HEIGHT
-    path = "".join(
-        f"V{base - h:.1f}H{_MARGIN + (i + 1) * scale:.1f}" for i, h in enumerate(heights)
-    )
-    _add(svg, "path", d=f"M{_MARGIN} {base}{path}V{base}Z", fill="#d5d9de")
-    label = f"live memory before fusion, at most {_size(int(live.max()))}"
-    _add(svg, "text", label, x=_MARGIN, y=_CHART_TOP - 4, fill="#555")
-
-
-def _height(span: BufferSpan) -> float:
-    wide = sum(slot.action != "filled" for slot in span.slots.values())
-    return min(max(24.0, 12.0 * wide), 132.0)
-
-
-def _lanes(buffers: list[BufferSpan]) -> list[list[BufferSpan]]:
-    """Rows of buffers that are never live together. Tall ones share rows, and so do flat ones."""
-    shown = [
-        b
-        for b in buffers
-        if len(b.slots) > 1 or any(s.action == "copied" for s in b.slots.values())
-    ]
-    lanes: list[list[BufferSpan]] = []
-    for span in sorted(shown, key=lambda each: each.first):
-        free = (
-            row
-            for row in lanes
-            if row[-1].last < span.first and (_height(row[-1]) > 24) == (_height(span) > 24)
+def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
+    element = SubElement(parent, tag)
+    for name, value in attributes.items():
+        element.set(
+            name.replace("_", "-"), f"{value:.1f}" if isinstance(value, float) else str(value)
         )
-        if lane := next(free, None):
-            lane.append(span)
-        else:
-            lanes.append([span])
-    return sorted(lanes, key=lambda lane: -_height(lane[0]))
-
-
-def _draw_buffer(
-    svg: Element, span: BufferSpan, top: float, scale: float, label_end: float, width: int
-) -> float:
-    """Returns where its label ends; one that would run into the last is left to the tooltip."""
-    left, right, height = (
-        _MARGIN + span.first * scale,
-        _MARGIN + (span.last + 1) * scale,
-        _height(span),
-    )
-    label = f"{span.type}, {_size(span.bytes)}"
-    box = _add(
-        svg,
-        "rect",
-        x=left,
-        y=top,
-        width=right - left,
-        height=height,
-        fill="#f4f6f8",
-        stroke="#66707a",
-        stroke_width=0.6,
-    )
-    _add(box, "title", f"{label}, {span.position or 'unknown location'}")
-    slots = sorted(span.slots.values(), key=lambda slot: slot.offset)
-    total, y = sum(slot.bytes or 1 for slot in slots), top
-    for slot in slots:
-        start, share = _MARGIN + slot.first * scale, height * (slot.bytes or 1) / total
-        bar = _add(
-            svg,
-            "rect",
-            x=start,
-            y=y,
-            width=right - start,
-            height=share,
-            fill=_COLORS[slot.action],
-            stroke="white",
-            stroke_width=min(0.8, share / 6),
-        )
-        _add(
-            bar,
-            "title",
-            f"{_size(slot.bytes or None)} {_LEGEND[slot.action]}, {slot.position or 'unknown location'}",
-        )
-        if slot.action == "copied":
-            _add(
-                svg,
-                "circle",
-                cx=start,
-                cy=y + share / 2,
-                r=3.5,
-                fill=_COLORS["copied"],
-                stroke="black",
-            )
-        y += share
-    start = min(left, width - _MARGIN - _LETTER * len(label))
-    if start < label_end:
-        return label_end
-    _add(svg, "text", label, x=start, y=top - 4)
-    return start + _LETTER * len(label) + 12
+    # The library escapes markup, but XML cannot hold control characters at all.
+    element.text = text and re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
+    return element

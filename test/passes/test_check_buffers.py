@@ -1,13 +1,12 @@
 """The checker refuses plans that are corrupted on purpose."""
 
-import pytest
-from buffers import bufferized
-from programs import generate
-
 import abut
+import pytest
 from abut.bridge.mlir import ir, new_context
 from abut.passes.bufferize import decision, slots
 from abut.passes.check_buffers import check_buffers
+from buffers import bufferized
+from programs import generate
 
 # Locations are what pairs an op on buffers with its twin on tensors.
 TENSORS = """

@@ -1,6 +1,6 @@
 """Seeded random programs that share, join, cut and overwrite tensors, with numpy's results.
 
-`python test/support/programs.py FIRST COUNT [BACKEND]` runs those seeds and names the ones that fail.
+`python test/support/programs.py FIRST COUNT [BACKEND]` runs those seeds and names failures.
 """
 
 import math
@@ -10,9 +10,8 @@ import sys
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
-
 import abut
+import numpy as np
 
 DTYPES = {"f32": np.float32, "i32": np.int32, "i8": np.int8, "i64": np.int64}
 MAX_ELEMENTS = 400
@@ -37,7 +36,9 @@ class Value:
 
     @property
     def type(self):
-        extents = ["?" if hidden else str(n) for n, hidden in zip(self.shape, self.dynamic)]
+        extents = [
+            "?" if hidden else str(n) for n, hidden in zip(self.shape, self.dynamic, strict=True)
+        ]
         return f"tensor<{'x'.join([*extents, self.element])}>"
 
     @property
@@ -153,10 +154,14 @@ class Generator:
         return self.scalar(f"arith.constant {number} : index")
 
     def mixed(self, numbers, dynamic):
-        return names(self.index(n) if hidden else n for n, hidden in zip(numbers, dynamic))
+        return names(
+            self.index(n) if hidden else n for n, hidden in zip(numbers, dynamic, strict=True)
+        )
 
     def extents(self, value):
-        return names(self.index(n) for n, hidden in zip(value.shape, value.dynamic) if hidden)
+        return names(
+            self.index(n) for n, hidden in zip(value.shape, value.dynamic, strict=True) if hidden
+        )
 
     def new_shape(self):
         return tuple(self.random.randint(1, 4) for _ in range(self.random.choice([1, 2, 2, 2, 3])))
@@ -219,10 +224,15 @@ class Generator:
 
     def box(self, whole, shape):
         """A random strided box of that shape, as offsets, strides and numpy slices."""
-        strides = [2 if 2 * n - 1 <= m and self.chance(0.3) else 1 for n, m in zip(shape, whole)]
-        spans = [(n - 1) * step + 1 for n, step in zip(shape, strides)]
-        offsets = [self.random.randint(0, m - span) for m, span in zip(whole, spans)]
-        slices = tuple(slice(o, o + n, step) for o, n, step in zip(offsets, spans, strides))
+        strides = [
+            2 if 2 * n - 1 <= m and self.chance(0.3) else 1
+            for n, m in zip(shape, whole, strict=True)
+        ]
+        spans = [(n - 1) * step + 1 for n, step in zip(shape, strides, strict=True)]
+        offsets = [self.random.randint(0, m - span) for m, span in zip(whole, spans, strict=True)]
+        slices = tuple(
+            slice(o, o + n, step) for o, n, step in zip(offsets, spans, strides, strict=True)
+        )
         return offsets, strides, slices
 
     # Ops
@@ -298,7 +308,9 @@ class Generator:
     def join(self, parts, axis):
         shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
         hidden = [part.dynamic for part in parts]
-        dynamic = replaced([*map(all, zip(*hidden))], axis, any(each[axis] for each in hidden))
+        dynamic = replaced(
+            [*map(all, zip(*hidden, strict=True))], axis, any(each[axis] for each in hidden)
+        )
         result = self.value(shape, dynamic)
         if self.chance(0.5):
             text = f"tensor.concat dim({axis}) {names(parts)}"
@@ -364,7 +376,12 @@ class Generator:
             f"tensor.pad {x} low[{self.mixed(low, hidden)}] high{high} {{\n^bb0({indices}):\n"
             f"  tensor.yield {scalar} : {self.element}\n}} : {x.type} to {result.type}"
         )
-        self.emit(result, text, lambda x: np.pad(x, [*zip(low, high)], constant_values=number), x)
+        self.emit(
+            result,
+            text,
+            lambda x: np.pad(x, [*zip(low, high, strict=True)], constant_values=number),
+            x,
+        )
 
     def insert_slice(self, part, whole, box, slices, is_first_of_empty=False):
         def insert(part, old=None):
@@ -400,7 +417,7 @@ class Generator:
             dynamic.insert(axis, False)
             offsets = [i if d == axis else 0 for d in range(whole.rank)]
             box = f"{offsets} [{self.mixed(shape, dynamic)}] {[1] * whole.rank}"
-            slices = tuple(slice(o, o + n) for o, n in zip(offsets, shape))
+            slices = tuple(slice(o, o + n) for o, n in zip(offsets, shape, strict=True))
             whole = self.insert_slice(parts[i], whole, box, slices, step == 0)
 
     def insert(self):
@@ -486,7 +503,7 @@ class Generator:
                 arrays = self.evaluate(body, carried, arrays, yielded)
             return list(arrays)
 
-        pairs = names(f"{inner} = {start}" for inner, start in zip(carried, starts))
+        pairs = names(f"{inner} = {start}" for inner, start in zip(carried, starts, strict=True))
         text = f"scf.for {self.name()} = {bounds} iter_args({pairs}) -> ({types(starts)})"
         self.emit(results, f"{text} {{\n{body.text}}}", run, *starts)
 

@@ -2,10 +2,9 @@ import random
 import tracemalloc
 from itertools import combinations
 
+import abut
 import numpy as np
 import pytest
-
-import abut
 from abut.passes.codegen.arena import Interval, check_offsets, peak_bytes, plan_offsets
 
 SIZE = 128
@@ -78,3 +77,32 @@ def test_a_warm_call_allocates_only_its_result(chain):
     assert peak < 1.2 * MATRIX_BYTES
     # What native code takes from the heap is hidden from tracemalloc.
     assert not chain._signature.uses_heap
+
+
+def test_a_branch_that_is_not_taken_needs_no_storage():
+    program = abut.compile("""
+    func.func @main(%x: tensor<?x2xf32>, %sum: tensor<2x2xf32>) -> tensor<2x2xf32> {
+      %c0 = arith.constant 0 : index
+      %c3 = arith.constant 3 : index
+      %n = tensor.dim %x, %c0 : tensor<?x2xf32>
+      %is_long = arith.cmpi sgt, %n, %c3 : index
+      %r = scf.if %is_long -> tensor<2x2xf32> {
+        %m = arith.subi %n, %c3 : index
+        %tail = tensor.extract_slice %x[3, 0] [%m, 2] [1, 1] : tensor<?x2xf32> to tensor<?x2xf32>
+        %p = linalg.matmul ins(%tail, %sum : tensor<?x2xf32>, tensor<2x2xf32>)
+            outs(%tail : tensor<?x2xf32>) -> tensor<?x2xf32>
+        %e = tensor.empty(%m) : tensor<2x?xf32>
+        %t = linalg.transpose ins(%p : tensor<?x2xf32>) outs(%e : tensor<2x?xf32>)
+            permutation = [1, 0]
+        %q = linalg.matmul ins(%t, %p : tensor<2x?xf32>, tensor<?x2xf32>)
+            outs(%sum : tensor<2x2xf32>) -> tensor<2x2xf32>
+        scf.yield %q : tensor<2x2xf32>
+      } else {
+        scf.yield %sum : tensor<2x2xf32>
+      }
+      return %r : tensor<2x2xf32>
+    }""")
+    x, start = np.arange(12, dtype=np.float32).reshape(6, 2), np.ones((2, 2), np.float32)
+    product = x[3:] + x[3:] @ start
+    np.testing.assert_array_equal(program(x, start), start + product.T @ product)
+    np.testing.assert_array_equal(program(x[:1], start), start)

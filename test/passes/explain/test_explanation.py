@@ -1,12 +1,11 @@
 import json
 from xml.etree import ElementTree
 
+import abut
 import pytest
+from abut.passes.explain.explanation import explain
 from buffers import bufferized, copied_sizes
 from programs import generate
-
-import abut
-from abut.passes.explain.explanation import explain
 
 PROGRAM = """!t = tensor<2x3xf32>
 func.func @main(%x: tensor<2x6xf32>, %y: !t) -> (tensor<3x9xf32>, !t) {
