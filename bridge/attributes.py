@@ -183,7 +183,10 @@ class Converter:
         return builtin.UNKNOWN_LOC
 
     def _inward_position(self, location: ir.FileLineColLoc) -> builtin.FileLineColLoc:
-        place, is_parsed = (location.start_line, location.start_col), location.filename == UNNAMED_FILE
+        place, is_parsed = (
+            (location.start_line, location.start_col),
+            location.filename == UNNAMED_FILE,
+        )
         if is_parsed and self.original_place:
             place = self.original_place(*place)
         file = self.file if is_parsed else builtin.StringAttr(location.filename)

@@ -174,12 +174,14 @@ class _Outward:
         attributes, location = self.attributes(op), self.converter.location(op.location)
         successors = [self.blocks[block] for block in op.successors]
         hidden = self.hidden_properties(op, name)
-        if hidden is None or successors:
+        if hidden is None:
             regions = len(op.regions)
             return ir.Operation.create(
                 name, results, operands, attributes, successors, regions, location, place
             )
-        created = _create_with_properties(name, hidden, operands, results, len(op.regions), place)
+        created = _create_with_properties(op, hidden, operands, results, place)
+        for i, block in enumerate(successors):
+            created.successors[i] = block
         for key, attribute in attributes.items():
             if key not in op.properties:
                 created.attributes[key] = attribute
@@ -221,21 +223,22 @@ class _Outward:
 
 
 def _create_with_properties(
-    name: str,
+    op: Operation,
     properties: str,
     operands: list[ir.Value],
     results: list[ir.Type],
-    regions: int,
     place: ir.InsertionPoint,
 ) -> ir.Operation:
     """Only the parser can set such properties, so the op is parsed on its own and then moved."""
     names = [f"%a{i}" for i in range(len(operands))]
     arguments = ", ".join(f"{n}: {v.type}" for n, v in zip(names, operands, strict=True))
     signature = ir.FunctionType.get([operand.type for operand in operands], results)
-    bodies = f"({', '.join(['{}'] * regions)})" if regions else ""
+    bodies = f"({', '.join(['{}'] * len(op.regions))})" if op.regions else ""
+    targets = f"[{', '.join(['^next'] * len(op.successors))}]" if op.successors else ""
+    statement = f'"{name_of(op)}"({", ".join(names)}){targets} <{properties}> {bodies}'
+    end = f'{"^next:" if op.successors else ""} "abut.end"() : () -> ()'
     holder = ir.Operation.parse(
-        f'"abut.holder"() ({{ ^entry({arguments}):'
-        f' "{name}"({", ".join(names)}) <{properties}> {bodies} : {signature} }}) : () -> ()'
+        f'"abut.holder"() ({{ ^entry({arguments}): {statement} : {signature} {end} }}) : () -> ()'
     )
     created = holder.regions[0].blocks[0].operations[0].operation.clone(place)
     for i, operand in enumerate(operands):

@@ -71,7 +71,7 @@ def _from_text(literal: str, dtype: np.dtype[Any]) -> NDArray[Any]:
     """For bf16 and complex elements, which the bindings do not offer as a buffer."""
     if literal.startswith('"0x'):
         return _from_bytes(bytes.fromhex(literal[3:-1]), dtype)
-    part = np.zeros(1, dtype).real.dtype
+    part = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
     return _from_bytes(
         b"".join(
             int(token, 16).to_bytes(part.itemsize, "little")

@@ -38,6 +38,8 @@ def new_context() -> ir.Context:
     with context, ir.Location.unknown():
         dense = ir.Attribute.parse("dense<0> : tensor<i8>").typeid
         _mlir.register_type_caster(dense, replace=True)(_downcast_dense)
+        resource = ir.Attribute.parse("dense_resource<__elided__> : tensor<i8>").typeid
+        _mlir.register_type_caster(resource, replace=True)(ir.DenseResourceElementsAttr)
         # The tm_tensor dialect parses only once one of its passes has run.
         run_passes(ir.Module.parse("func.func @f() { return }"), "func.func(tm-tensor-bufferize)")
     return context
@@ -132,8 +134,9 @@ def defining_op(value: ir.Value) -> ir.Operation | None:
 
 
 def constant_integer(value: ir.Value) -> int | None:
-    op = defining_op(value)
-    constant = op.attributes["value"] if op is not None and op.name == "arith.constant" else None
+    if (op := defining_op(value)) is None or op.name != "arith.constant":
+        return None
+    constant = op.attributes["value"]
     return constant.value if isinstance(constant, ir.IntegerAttr) else None
 
 

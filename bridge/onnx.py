@@ -36,7 +36,8 @@ _PIPELINES = (
     "torch-backend-to-linalg-on-tensors-backend-pipeline",
 )
 _CLOSING_CHECK = ",torch-verify-linalg-on-tensors-backend-contract"
-
+_LAST_LOWERING = ",convert-torch-conversion-to-mlprogram"
+_CONVERT_CALLS = ",torch-func-backend-type-conversion"
 _CALLEE = "abut.node."
 _MAX_REASON = 300
 
@@ -47,7 +48,7 @@ def import_onnx(path: Path, converter: Converter) -> ModuleOp:
     module = _import(model, str(path), owned)
     try:
         for pipeline in _PIPELINES:
-            run_passes(module, expand_pipeline(pipeline).replace(_CLOSING_CHECK, ""))
+            run_passes(module, _adapted(expand_pipeline(pipeline)))
         for op in find_ops(module, lambda name: name.startswith(("torch.", "torch_c."))):
             raise Error(f"{op.name} has no lowering", position_of(op.location))
     except Error as error:
@@ -56,6 +57,14 @@ def import_onnx(path: Path, converter: Converter) -> ModuleOp:
             raise Error(_unsupported(node, first.message), first.position) from None
         raise Error(f"cannot lower the ONNX model: {first.message[:_MAX_REASON]}") from None
     return _finish(to_xdsl(module, converter), model, owned)
+
+
+def _adapted(pipeline: str) -> str:
+    """Lets calls through. Their types are converted before the next canonicalization, which would
+    fold an unsigned constant that is passed to one into an invalid literal.
+    """
+    pipeline = pipeline.replace(_CLOSING_CHECK, "").replace(_CONVERT_CALLS, "")
+    return pipeline.replace(_LAST_LOWERING, _LAST_LOWERING + _CONVERT_CALLS)
 
 
 def _unsupported(node: Any, reason: str) -> str:

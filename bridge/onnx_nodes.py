@@ -106,8 +106,9 @@ class _Graph:
         infos = (*graph.input, *graph.value_info, *graph.output)
         self.types = {info.name: info.type.tensor_type for info in infos}
         self.constants = {each.name: each for each in graph.initializer}
-        for node in (node for node in graph.node if node.op_type == "Constant"):
-            self.constants |= {node.output[0]: a.t for a in node.attribute if a.name == "value"}
+        for node in graph.node:
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+                self.constants[node.output[0]] = node.attribute[0].t
 
     def type_of(self, name: str) -> TensorType | None:
         if (constant := self.constants.get(name)) is not None:

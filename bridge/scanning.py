@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+STRING = r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9a-fA-F]{2})*+"'
 GAP = r"(?:\s|//[^\n]*)*+"
 BRACKETS = rf"{STRING}|//[^\n]*|(?P<open>[({{\[<])|->|>=|(?P<close>[)}}\]>])"
 """Also matches, without a group, all that only looks as if it held a bracket."""

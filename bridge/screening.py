@@ -1,4 +1,4 @@
-"""Refuses the text that would crash upstream's parser or verifier."""
+"""Refuses the text that would crash or hang a parser, or upstream's verifier."""
 
 from __future__ import annotations
 
@@ -11,8 +11,13 @@ from .scanning import BRACKETS, GAP, STRING, outermost
 _TOKEN = re.compile(
     rf'(?P<concat>"tensor\.concat"(?={GAP}\()|(?<![\w$.%@#!^-])tensor\.concat\b)|{BRACKETS}'
     r"|(?P<alias>[#!][\w$.-]+)(?P<defines>\s*=)?|(?P<affine>\baffine_(?:map|set)\b)"
+    r'|(?P<stray_quote>")'
 )
 _DIM = re.compile(rf'(?:"dim"|(?<![\w$.%])dim){GAP}[(=]{GAP}([^\s:,)}}]*)|{STRING}|//[^\n]*')
+_NUMBER = rf"{GAP}-?(?:0x[0-9a-fA-F]{{1,15}}|\d{{1,18}}){GAP}"
+_BAD_DIMENSIONS = re.compile(
+    rf"{GAP}(permutation|dimensions){GAP}={GAP}(?!\[(?:{_NUMBER}(?:,{_NUMBER})*+|{GAP})\])"
+)
 _SMALL_NUMBER = re.compile(r"\d{1,9}|0x[0-9a-fA-F]{1,7}")
 _LONG_AFFINE = re.compile(rf"(?>->|>=|[^>]){{{MAX_AFFINE_LENGTH}}}")
 
@@ -29,10 +34,16 @@ def hazards(text: str) -> Iterator[tuple[int, str]]:
         elif token["close"]:
             depth = max(depth - 1, 0)
             defining = defining if depth else None
+            # linalg's transpose, broadcast and reduce go on after they fail to parse their list.
+            if token[0] == ")" and (bad := _BAD_DIMENSIONS.match(text, token.end())):
+                yield bad.end(), f"expected a list of integers after '{bad[1]} ='"
         elif token["defines"] and not depth:
             defining = token["alias"]
         elif token["alias"] and defining:
             reach = depth + alias_depths.get(token["alias"], 0)
+        elif token["stray_quote"]:
+            # xDSL's lexer takes exponential time to give up on one.
+            yield token.start(), "this string does not end on its line, or has an unknown escape"
         elif token["concat"]:
             yield from _concat_hazards(text, token.start())
         elif token["affine"] and _LONG_AFFINE.match(text, token.end()):

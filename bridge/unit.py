@@ -72,9 +72,12 @@ class Unit:
                 return import_onnx(source.content, self.converter)
             case ModuleOp():
                 verify(source.content)
-                module = to_upstream(source.content, self.converter)
-                module.operation.verify()
-                return module
+                return self._verified_upstream(source.content)
+
+    def _verified_upstream(self, module: ModuleOp) -> ir.Module:
+        crossed = to_upstream(module, self.converter)
+        crossed.operation.verify()
+        return crossed
 
     def _refuse_unknown_ops(self) -> None:
         for op in self.xdsl().walk():
@@ -90,8 +93,7 @@ class Unit:
 
     def mlir(self) -> ir.Module:
         if isinstance(self._module, ModuleOp):
-            self._module = to_upstream(self._module, self.converter)
-            self._module.operation.verify()
+            self._module = self._verified_upstream(self._module)
         return self._module
 
     def replace(self, module: ModuleOp | ir.Module) -> None:

@@ -27,7 +27,9 @@ def _pattern(message: str, is_regex: bool, where: Position) -> re.Pattern[str]:
     # Literal text and {{regular expressions}} alternate.
     parts = re.split(r"\{\{(.*?)\}\}", message) if is_regex else [message]
     try:
-        return re.compile("".join(f"(?:{p})" if i % 2 else re.escape(p) for i, p in enumerate(parts)))
+        return re.compile(
+            "".join(f"(?:{p})" if i % 2 else re.escape(p) for i, p in enumerate(parts))
+        )
     except re.error as error:
         raise Error(f"invalid regular expression: {error.msg}", where) from None
 

@@ -40,7 +40,8 @@ def _parser() -> ArgumentParser:
     )
     group = parser.add_argument_group(
         "passes",
-        'They run in order, and take options as --name="a=1 b=2". Any other flag names a pass of upstream MLIR.',
+        'They run in order, and take options as --name="a=1 b=2".'
+        " Any other flag names a pass of upstream MLIR.",
     )
     group.add_argument(
         "-p", "--passes", dest="steps", action="append", default=[], metavar="A,B{x=1}"
@@ -53,10 +54,8 @@ def _parser() -> ArgumentParser:
         metavar="PIPELINE",
         help="upstream passes, as in mlir-opt",
     )
-    for name, help in {
-        **{f"abut-to-{k}": v for k, v in LEVELS.items()},
-        **dict.fromkeys(PASSES),
-    }.items():
+    pipelines = {f"abut-to-{level}": meaning for level, meaning in LEVELS.items()}
+    for name, help in (pipelines | dict.fromkeys(PASSES)).items():
         group.add_argument(f"--{name}", dest="steps", action="append_const", const=name, help=help)
     return parser
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from xdsl.dialects.builtin import StringAttr
-
 from ..base import BridgedPass, public_functions
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 import numpy as np
@@ -45,7 +45,7 @@ PARALLEL_DECLARATION = f"llvm.func @abut_parallel({POINTER}, {POINTER}, i64, i64
 
 
 def template(name: str, **values: object) -> str:
-    return Template(files(__package__).joinpath(name).read_text()).substitute(values)
+    return Template(Path(__file__).with_name(name).read_text()).substitute(values)
 
 
 def thread_pool() -> str:
@@ -56,7 +56,7 @@ def thread_pool() -> str:
 def build_drivers(
     module: ir.Module, symbols: Mapping[str, str], options: Options, library: Library
 ) -> dict[str, Driver]:
-    """Turns the functions named in `symbols` into drivers of their new names, and drops the rest."""
+    """Turns the functions in `symbols` into drivers of their new names, and drops the rest."""
     functions = {
         op.attributes["sym_name"].value: op for op in ops_in(module.body) if op.name == "func.func"
     }
@@ -84,16 +84,12 @@ def lower_module(
 ) -> dict[str, Signature]:
     """`pool` is the text that defines or declares the thread pool."""
     drivers = build_drivers(module, symbols, options, library := Library())
-    append(
-        module,
-        "\n".join(
-            [template("support.mlir", heap=int(Field.HEAP)), pool, EXPM1_DECLARATION, str(library)]
-        ),
-    )
+    support = template("support.mlir", heap=int(Field.HEAP))
+    append(module, "\n".join([support, pool, EXPM1_DECLARATION, str(library)]))
     _copies_to_linalg(module)
     run_passes(module, "func.func(canonicalize),symbol-dce")
     if any(op.parent.name != "func.func" for op in ops_named(module, "memref.alloc")):
-        # Blocks that are allocated once are freed together at the end, which is far quicker to plan.
+        # Blocks that are allocated once are freed together at the end, which is quicker to plan.
         run_passes(module, _DEALLOCATION)
         _copies_to_linalg(module)
     for name, driver in drivers.items():
@@ -174,11 +170,8 @@ class _Constants:
             # As bytes, which LLVM writes out far faster than numbers.
             data = np.asarray(buffer.contents()).view(np.int8)
             name = self.symbols[buffer] = f"abut_constant_{len(self.symbols)}"
-            array = f"!llvm.array<{data.size} x i8>"
-            append(
-                self.module,
-                f"llvm.mlir.global private constant @{name}() {{alignment = {CACHE_LINE}}} : {array}",
-            )
+            head = f"llvm.mlir.global private constant @{name}() {{alignment = {CACHE_LINE}}}"
+            append(self.module, f"{head} : !llvm.array<{data.size} x i8>")
             type = ir.Type.parse(f"tensor<{data.size}xi8>")
             self.module.body.operations[-1].attributes["value"] = (
                 ir.DenseResourceElementsAttr.get_from_buffer(data, name, type)

@@ -92,4 +92,6 @@ def _round_once(code: Code, op: ir.Operation, exact: str) -> str | None:
     bits = code.convert("arith.bitcast", nearest, "f32", "i32")
     toward_zero = code.op("arith.subi", "i32", bits, is_above)
     odd = code.op("arith.ori", "i32", toward_zero, is_inexact)
-    return code.convert("arith.truncf", code.convert("arith.bitcast", odd, "i32", "f32"), "f32", type)
+    return code.convert(
+        "arith.truncf", code.convert("arith.bitcast", odd, "i32", "f32"), "f32", type
+    )

@@ -3,13 +3,12 @@
 import subprocess
 import sys
 
+import abut
 import numpy as np
 import pytest
 import reader_fuzz
-from numpy.testing import assert_array_equal
-
-import abut
 from abut.dialect import limits
+from numpy.testing import assert_array_equal
 
 T = "tensor<2xf32>"
 
@@ -59,9 +58,16 @@ REFUSED = {
     "regions": (nested_ifs(limits.MAX_NESTING + 1), "nest"),
     "brackets": ("#a = " + "[" * 10**6, "nest"),
     "brackets_in_a_head": (concat("abut.zeros_like %x dtype = " + "tuple<" * 5000), "nest"),
+    "open_string": (concat('abut.concat %x "' + "a" * 100), "string does not end"),
+    "permutation": (
+        function(f"%r = linalg.transpose ins(%x : {T}) outs(%x : {T}) permutation = [x]"),
+        "list of integers",
+    ),
     "affine": ("#a = affine_map<(i) -> (" + "-" * 10**6 + "i)>", "affine"),
     "attribute_aliases": (
-        alias_chain("#a0 = 1", "#a{this} = [#a{last}]", "module attributes {{a.a = #a{last}}} {{}}"),
+        alias_chain(
+            "#a0 = 1", "#a{this} = [#a{last}]", "module attributes {{a.a = #a{last}}} {{}}"
+        ),
         "nest",
     ),
     "location_aliases": (

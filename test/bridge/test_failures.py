@@ -1,10 +1,9 @@
 """A failure at run time is a located error, and the program works afterwards."""
 
+import abut
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-
-import abut
 
 pytestmark = pytest.mark.parametrize("backend", ["native", "reference"])
 X = np.arange(6, dtype=np.float32)
@@ -76,7 +75,9 @@ def test_affine_division_by_zero(backend):
 
 
 def test_assertion_in_a_threaded_kernel(backend):
-    body = '%ok = arith.cmpi sge, %b, %a : i32 cf.assert %ok, "é {} %s" %r = arith.subi %b, %a : i32'
+    body = (
+        '%ok = arith.cmpi sge, %b, %a : i32 cf.assert %ok, "é {} %s" %r = arith.subi %b, %a : i32'
+    )
     program = abut.compile(elementwise(body, "?"), backend=backend, threads=2)
     x = np.arange(1_000_000, dtype=np.int32)
     with pytest.raises(abut.Error, match=r":6:\d+: error: assertion failed: é"):
@@ -147,7 +148,10 @@ def test_allocation_that_fails_or_overflows(returned, backend):
         %v = arith.sitofp %c : i32 to f32
         tensor.yield %v : f32
       }} : tensor<?x?xf32>
-      %e = tensor.extract %t[%i, %i] : tensor<?x?xf32>
+      %c0 = arith.constant 0 : index
+      %nine = arith.constant 9.0 : f32
+      %u = tensor.insert %nine into %t[%i, %i] : tensor<?x?xf32>
+      %e = tensor.extract %u[%c0, %i] : tensor<?x?xf32>
       return {returned}
     }}"""
     program = abut.compile(text, backend=backend)

@@ -3,16 +3,15 @@
 import sys
 from importlib import import_module
 
+import abut
 import numpy as np
 import onnx
 import pytest
+from abut.tools import opt
 from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case import node as node_cases
 from onnx.helper import make_node
-
-import abut
-from abut.tools import opt
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 X = np.arange(12, dtype=np.float32).reshape(2, 6)
@@ -120,7 +119,9 @@ def test_random_parameters_and_dtypes(save):
     ],
 )
 def test_wrong_node_is_named(save, node, weights, message):
-    path = save([make_node("Relu", ["in"], ["x"]), node], {"in": [2, 6]}, {"y": ["a", "b"]}, weights)
+    path = save(
+        [make_node("Relu", ["in"], ["x"]), node], {"in": [2, 6]}, {"y": ["a", "b"]}, weights
+    )
     with pytest.raises(abut.Error, match=f"model.onnx:2:1: error: .*{message}"):
         abut.compile(path)
 

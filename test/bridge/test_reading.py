@@ -3,15 +3,14 @@
 import io
 import random
 
+import abut
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
-
-import abut
 from abut.bridge.mlir import ir, new_context
 from abut.bridge.source import Source
 from abut.bridge.unit import Unit
+from numpy.testing import assert_array_equal
 
 PROGRAM = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %p:2 = abut.split %x axis = 0 sizes = [1, 3] : (tensor<4xf32>) -> (tensor<1xf32>, tensor<3xf32>)
@@ -176,7 +175,11 @@ def random_program(generator):
             [
                 (f"concat {pick(['', 'inplace'])} {', '.join(value)} {axis}", [t] * len(value), 1),
                 (f"split {value[0]} {axis}", [t], 3),
-                (f"split {value[0]} {axis} sizes = [{size}, 2]", [t] + ["index"] * ("%" in size), 2),
+                (
+                    f"split {value[0]} {axis} sizes = [{size}, 2]",
+                    [t] + ["index"] * ("%" in size),
+                    2,
+                ),
                 (f"{pick(['zeros', 'ones', 'empty'])}_like {value[0]}", [t], 1),
                 (f"random_normal_like {value[0]} key = %k mean = {number}", [t, "i64"], 1),
             ]

@@ -3,14 +3,13 @@
 import math
 import re
 
+import abut
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from torch_mlir import ir
-
-import abut
 from abut.bridge.mlir import new_context
 from abut.tools import opt
+from numpy.testing import assert_allclose
+from torch_mlir import ir
 
 X = np.random.default_rng(0).standard_normal((4, 6), np.float32)
 MASKED = np.where(np.tri(4, 6, dtype=bool), X, -np.inf)

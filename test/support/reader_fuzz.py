@@ -15,7 +15,8 @@ from abut.bridge.unit import Unit
 ROOT = Path(__file__).parents[2]
 TOKEN = re.compile(rb"[\w.%#@!^]+|\s+|.", re.DOTALL)
 ODD_TOKENS = [
-    *b'-1 0 ? * 1e999 0x 0xFFFFFFFFFFFFFFFF 9223372036854775808 " \\ { } <{ }> [ ] ( // %0#9'.split(),
+    *b"-1 0 ? * 1e999 0x 0xFFFFFFFFFFFFFFFF 9223372036854775808".split(),
+    *b'" \\ { } <{ }> [ ] ( // %0#9'.split(),
     *b"inplace dtype= sizes=[] tensor<*xf32> i0 none !a.b #a loc( dense<> {axis} {sizes=1}".split(),
     *(b"\n", b"\r", b"\xff", "²é".encode(), b"9" * 5000),
 ]

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from abut.tools import opt
 
 GOOD = """func.func @f(%a: tensor<2xf32>) -> tensor<4xf32> {

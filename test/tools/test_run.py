@@ -4,9 +4,8 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
-
 from abut.tools import run as abut_run
+from numpy.testing import assert_array_equal
 
 PROGRAM = """func.func @main(%a: tensor<?xf32>, %b: tensor<2xf32>) -> tensor<?xf32> {
   %r = abut.concat %a, %b axis = 0 : (tensor<?xf32>, tensor<2xf32>) -> tensor<?xf32>
