@@ -17,6 +17,7 @@ from xdsl.builder import ImplicitBuilder
 from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
 from xdsl.dialects.builtin import (
+    ComplexType,
     FileLineColLoc,
     FloatAttr,
     FunctionType,
@@ -31,6 +32,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from . import like_ops
+from .contents import Contents
 from .diagnostics import Error, note
 from .dtypes import NUMERIC_TYPES, element_type, is_integer, numpy_dtype
 from .emitter import Emitter
@@ -39,9 +41,11 @@ from .ops import ConcatOp, SplitOp
 from .shapes import RuleError, positive_axis, ranked
 from .syntax import AbutOp
 from .values import Mixed
-from .verification import verify_op
+from .verification import verify
 
 Shape = Iterable[Mixed] | Mixed
+
+_TOO_LATE = "comes after the function has returned"
 
 
 class Function:
@@ -64,6 +68,8 @@ class Function:
     def argument(self, shape: Iterable[int | None] | None, dtype: Any = f32) -> SSAValue:
         """Adds a tensor argument, whose dynamic extents are None; or a scalar, if `shape` is."""
         with _Call("argument") as call:
+            if isinstance(self._block.last_op, func.ReturnOp):
+                raise RuleError(_TOO_LATE)
             type = element_type(dtype)
             if shape is not None:
                 extents = [DYNAMIC if e is None else operator.index(e) for e in shape]
@@ -205,12 +211,12 @@ class _Call(Emitter):
             raise RuleError("must be built inside `with abut.Function():` or an ImplicitBuilder")
         with _undone_on_error(self.insert(op)):
             if isinstance(op.prev_op, func.ReturnOp):
-                raise RuleError("comes after the function has returned")
+                raise RuleError(_TOO_LATE)
             for i, operand in enumerate(self.values(op.operands)):
                 if _function_of(operand.owner) is not _function_of(op):
                     raise RuleError(f"operand {i} belongs to another function", operand=i)
             if isinstance(op, AbutOp):
-                verify_op(op)
+                verify(op)
         return op
 
 
@@ -264,9 +270,14 @@ _Scalar = Callable[[Emitter, Attribute], SSAValue]
 
 
 def _key(key: Mixed) -> _Scalar:
-    return lambda emit, _: (
-        key if isinstance(key, SSAValue) else emit.constant(operator.index(key), i64)
-    )
+    def build(emit: Emitter, _: Attribute) -> SSAValue:
+        if isinstance(key, SSAValue):
+            return key
+        if not -(2**63) <= operator.index(key) < 2**64:
+            raise RuleError(f"key {key} does not fit in 64 bits", "L7")
+        return emit.constant(key, i64)
+
+    return build
 
 
 def _fill_value(value: Any) -> _Scalar:
@@ -275,11 +286,15 @@ def _fill_value(value: Any) -> _Scalar:
             return value
         if element not in NUMERIC_TYPES:
             raise RuleError(f"does not support element type {element}", "L4")
+        given, refusal = np.asarray(value), f"value {value!r} is not a value of {element}"
+        kinds = "biufV" + "c" * isinstance(element, ComplexType)  # numpy's kind of bf16 is V.
+        if given.ndim or given.dtype.kind not in kinds:
+            raise RuleError(refusal, "L5")
         with np.errstate(all="ignore"):
-            stored = np.array(value).astype(numpy_dtype(element)).item()
-        if is_integer(element) and stored != value:
-            raise RuleError(f"value {value!r} is not a value of {element}", "L5")
-        return emit.constant(stored, element)
+            stored = given.astype(numpy_dtype(element))
+        if is_integer(element) and stored.item() != given.item():
+            raise RuleError(refusal, "L5")
+        return Contents(element, stored.tobytes()).scalar(emit)
 
     return build
 

@@ -80,7 +80,7 @@ def _check_split(op: SplitOp, emit: Emitter) -> None:
             emit.require(size, "sge", ZERO, negative.format(i=i), size)
         message = f"abut.split sizes sum to {{}}, but axis {axis} has size {{}} (split S4)"
         emit.require(total, "eq", extent, message)
-        for i, size in dynamic if len(dynamic) > 2 else ():
+        for i, size in dynamic if len(dynamic) > 1 else ():
             emit.require(size, "ule", extent, huge.format(i=i))
     for i, size in enumerate(sizes):
         _check_declared(op, i, [*shape[:axis], size, *shape[axis + 1 :]], "split S1", emit)

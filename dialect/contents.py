@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects import arith, builtin
-from xdsl.dialects.builtin import AnyFloat, ComplexType, IntegerType
+from xdsl.dialects import arith, builtin, complex
+from xdsl.dialects.builtin import ComplexType, IntegerType
 from xdsl.ir import Attribute, SSAValue
 
 from .constants import constant_value, splat_value
-from .dtypes import NUMERIC_TYPES, numpy_dtype, signless
+from .dtypes import NUMERIC_TYPES, is_integer, numpy_dtype, signless
 from .emitter import Emitter
 from .like_ops import Empty, EmptyOp, Full, FullOp, Ones, OnesOp, Zeros, ZerosOp
 from .polynomial import Poly
@@ -25,7 +25,6 @@ class Contents:
     element: Attribute
     key: bytes | SSAValue | None
     """The bits of a constant, a run-time scalar, or None for unspecified contents."""
-    source: SSAValue | None = field(default=None, compare=False)
 
     @staticmethod
     def number(number: float, element: Attribute) -> Contents:
@@ -34,7 +33,7 @@ class Contents:
     @staticmethod
     def of_scalar(scalar: SSAValue, element: Attribute) -> Contents:
         constant = constant_value(scalar)
-        return Contents(element, scalar if constant is None else constant.tobytes(), scalar)
+        return Contents(element, scalar if constant is None else constant.tobytes())
 
     @property
     def is_unspecified(self) -> bool:
@@ -51,12 +50,7 @@ class Contents:
                 return self.key
             return emit.make(builtin.UnrealizedConversionCastOp, [self.key], type)
         assert self.key is not None
-        number = np.frombuffer(self.key, numpy_dtype(type))[0]
-        if number == number or not isinstance(type, AnyFloat):
-            return emit.constant(number, type)
-        # A Python float would lose the payload of a NaN.
-        bits = emit.constant(int.from_bytes(self.key, "little"), IntegerType(8 * len(self.key)))
-        return emit.value(arith.BitcastOp(bits, type))
+        return _exact_constant(self.key, type, emit)
 
     def tensor(self, extents: Sequence[Poly], emit: Emitter) -> SSAValue:
         """These contents in another shape, as an abut op."""
@@ -68,6 +62,24 @@ class Contents:
         return emit.value(FullOp(shape, self.element, self.scalar(emit)))
 
 
+def _exact_constant(bits: bytes, type: Attribute, emit: Emitter) -> SSAValue:
+    """A constant op holds Python floats, which would lose the payload of a NaN."""
+    number = np.frombuffer(bits, numpy_dtype(type))[0]
+    if is_integer(type) or not _is_nan(bits, type):
+        return emit.constant(number, type)
+    if isinstance(type, ComplexType):
+        halves = bits[: len(bits) // 2], bits[len(bits) // 2 :]
+        parts = [_exact_constant(half, type.element_type, emit) for half in halves]
+        return emit.make(complex.CreateOp, parts, type)
+    word = emit.constant(int.from_bytes(bits, "little"), IntegerType(8 * len(bits)))
+    return emit.make(arith.BitcastOp, [word], type)
+
+
+def _is_nan(bits: bytes, type: Attribute) -> bool:
+    with np.errstate(invalid="ignore"):
+        return bool(np.isnan(np.frombuffer(bits, numpy_dtype(type))[0]))
+
+
 def contents_of(value: SSAValue) -> Contents | None:
     if not is_tensor(value) or (element := element_of(value)) not in NUMERIC_TYPES:
         return None
@@ -77,17 +89,9 @@ def contents_of(value: SSAValue) -> Contents | None:
     if isinstance(op, Zeros | Ones):
         return Contents.number(isinstance(op, Ones), element)
     if isinstance(op, Full):
-        contents = Contents.of_scalar(op.arguments[-1], element)
-    elif fill := producer(value, "linalg.fill", "tensor.splat"):
-        if signless(fill.operands[0].type) != signless(element):
-            return None
-        contents = Contents.of_scalar(fill.operands[0], element)
-    elif (splat := splat_value(value)) is not None:
-        contents = Contents(element, splat.tobytes())
-    else:
-        return None
-    if isinstance(element, ComplexType) and isinstance(contents.key, bytes):
-        # No constant op spells a complex NaN exactly, so such a value is used as it stands.
-        if np.isnan(np.frombuffer(contents.key, numpy_dtype(element))[0]):
-            return contents.source and Contents(element, contents.source)
-    return contents
+        return Contents.of_scalar(op.arguments[-1], element)
+    if fill := producer(value, "linalg.fill", "tensor.splat"):
+        converts = signless(fill.operands[0].type) != signless(element)
+        return None if converts else Contents.of_scalar(fill.operands[0], element)
+    splat = splat_value(value)
+    return None if splat is None else Contents(element, splat.tobytes())

@@ -74,18 +74,19 @@ def element_type(dtype: Any) -> Attribute:
     """The element type that an MLIR type or its name, a numpy dtype or an ONNX code stands for."""
     if isinstance(dtype, Attribute):
         return dtype
-    if isinstance(dtype, int):
+    if isinstance(dtype, int | np.integer) and not isinstance(dtype, bool):
         for row in _TABLE:
             if row.onnx_code == dtype:
                 return row.element
         name = _UNSUPPORTED_ONNX_TYPES.get(dtype, "unknown")
         raise Error(f"ONNX dtype code {dtype} ({name}) has no element type in abut (like L2)")
-    # MLIR's names go first: numpy reads "i8" as eight bytes.
+    if isinstance(dtype, str) and dtype == "index":
+        return IndexType()
     for row in _TABLE:
-        if isinstance(dtype, str) and str(row.element) == dtype:
+        # Only full numpy names count: numpy would read "i8" as eight bytes.
+        if isinstance(dtype, str) and dtype in (str(row.element), row.dtype.name):
             return row.element
-    for row in _TABLE:
-        if row.dtype.name == dtype if isinstance(dtype, str) else row.dtype == dtype:
+        if isinstance(dtype, type | np.dtype) and row.dtype == dtype:
             return row.element
     raise Error(f"{dtype!r} is not an MLIR type, a supported numpy dtype or an ONNX code (like L2)")
 

@@ -165,6 +165,9 @@ class Emitter:
 
     def slice(self, source: SSAValue, box: Box) -> SSAValue:
         type = TensorType(element_of(source), static_shape(box.sizes))
+        starts = zip(box.offsets, shape_of(source), strict=True)
+        if 0 in (*type.get_shape(), *shape_of(source)) or any(a == b for a, b in starts):
+            return self.empty(box.sizes, type)  # Upstream refuses a slice that starts at the end.
         return self.boxed(tensor.ExtractSliceOp, [source], box, type)
 
     def expand(

@@ -15,7 +15,8 @@ from .diagnostics import Error
 from .emitter import Emitter
 from .like_ops import CreationOp, Full, ZerosLikeOp
 from .ops import ConcatOp, SplitOp
-from .values import element_of, name_of, shape_of
+from .shapes import RuleError, merged_type
+from .values import element_of, name_of, shape_of, type_of
 
 
 def vjp(
@@ -26,6 +27,12 @@ def vjp(
         raise Error(f"{name_of(op)} has no gradient rule: it is not an abut op", op)
     if len(cotangents) != len(op.results):
         raise Error(f"{op.name} has {len(op.results)} results, not {len(cotangents)}", op)
+    for i, (cotangent, result) in enumerate(zip(cotangents, op.results, strict=True)):
+        try:
+            merged_type((cotangent or result).type, type_of(result), "", ("C2", "C3", "C7"))
+        except RuleError:
+            given = (cotangent or result).type
+            raise Error(f"cotangent {i} is {given}, but the result is {result.type}", op) from None
     gradients: list[SSAValue | None] = [None] * len(op.operands)
     emit = Emitter(builder, op.location)
     if isinstance(op, SplitOp) and any(cotangents):

@@ -3,7 +3,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..dialect.values import is_tensor, name_of
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import Rewriter
+
+from ..dialect.emitter import Emitter
+from ..dialect.polynomial import Poly
+from ..dialect.values import is_tensor, name_of, shape_of, type_of
 from .base import BridgedPass, functions
 
 if TYPE_CHECKING:
@@ -54,3 +59,13 @@ class DecomposePass(BridgedPass):
             run_transform(unit.mlir(), script.replace("!any", "!transform.any_op"))
         if passes:
             run_passes(unit.mlir(), ",".join(passes))
+        if "lift-cf-to-scf" in passes:
+            _replace_poison(unit.xdsl())
+
+
+def _replace_poison(module: ModuleOp) -> None:
+    """Lifting a loop leaves `ub.poison` on paths that are never taken; it does not bufferize."""
+    for op in list(module.walk()):
+        if name_of(op) == "ub.poison" and is_tensor(value := op.results[0]):
+            extents = [Poly.of(max(extent, 0)) for extent in shape_of(value)]
+            Rewriter.replace_op(op, [], [Emitter.before(op).empty(extents, type_of(value))])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
-from xdsl.dialects.builtin import ModuleOp, UnitAttr, UnrankedTensorType
+from xdsl.dialects.builtin import ModuleOp, UnitAttr, UnrankedTensorType, f64, i64
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr, AffineExpr
 from xdsl.ir.affine import AffineBinaryOpKind as Kind
@@ -45,12 +45,12 @@ class InsertChecksPass(ModulePass):
         for function in functions(op):
             extents = Extents()
             for each in list(function.walk()):
+                _refuse_unranked(each)
                 if isinstance(each, TensorOp):
                     if not is_static(each):
                         emit_checks(each, Emitter.before(each, extents))
                         each.attributes[CHECKED] = UnitAttr()
                 elif check := _check_loops if is_structured(each) else _CHECKS.get(name_of(each)):
-                    _refuse_unranked(each)
                     check(each, Emitter.before(each, extents))
 
 
@@ -123,12 +123,22 @@ def _check_expand(op: Operation, emit: Emitter) -> None:
     source, result = emit.extents.shape(op.operands[0]), emit.extents.shape(op.results[0])
     for d, group in enumerate(integers(op, "reassociation")):
         message = f"tensor.expand_shape expands size {{}} of dimension {d} into {{}} elements"
-        emit.require(source[d], "eq", Poly.product(result[i] for i in group), message)
-        for i in group if sum(result[i].constant is None for i in group) > 1 else ():
-            # A huge extent could wrap the product around.
-            is_empty = emit.compare(source[d], "eq", ZERO)
-            holds = emit.value(arith.OrIOp(is_empty, emit.compare(result[i], "ule", source[d])))
-            emit.check(holds, message, source[d], result[i])
+        _check_count(source[d], [result[i] for i in group], message, emit)
+
+
+def _check_count(count: Poly, extents: list[Poly], message: str, emit: Emitter) -> None:
+    """Checks that `extents` hold `count` elements."""
+    if (product := Poly.product(extents)) == count:
+        return
+    emit.require(count, "eq", product, message)
+    if len([extent for extent in extents if extent != 1]) > 1:
+        # Huge extents could wrap around to the right product, but not in floating point.
+        estimate = emit.constant(1, f64)
+        for extent in extents:
+            word = emit.value(arith.IndexCastOp(emit.index(extent), i64))
+            estimate = emit.value(arith.MulfOp(estimate, emit.value(arith.SIToFPOp(word, f64))))
+        fits = emit.value(arith.CmpfOp(estimate, emit.constant(2.0**62, f64), "olt"))
+        emit.check(fits, message.format("{}", "too many"), count)
 
 
 def _check_reshape(op: Operation, emit: Emitter) -> None:
@@ -138,8 +148,7 @@ def _check_reshape(op: Operation, emit: Emitter) -> None:
         result.append(emit.extents.integer(emit.value(element)))
         message = f"tensor.reshape extent {d} is {{}}, but must not be negative"
         emit.require(result[-1], "sge", ZERO, message, result[-1])
-    message = "tensor.reshape turns {} elements into {}"
-    emit.require(Poly.product(source), "eq", Poly.product(result), message)
+    _check_count(Poly.product(source), result, "tensor.reshape turns {} elements into {}", emit)
     _check_declared(op, result, emit)
 
 

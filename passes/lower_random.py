@@ -26,7 +26,7 @@ _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 @dataclass(frozen=True)
 class LowerRandomPass(ModulePass):
-    """Lowers each random op to a `linalg.generic` that runs Philox4x32-10 on the element's index."""
+    """Lowers each random op to a `linalg.generic` that runs Philox4x32-10 on each index."""
 
     name = "abut-lower-random"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from xdsl.builder import Builder
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
@@ -81,6 +82,8 @@ class Edit(Emitter):
         return True
 
     def keep_checks(self, *bypassed: object) -> None:
+        """Emits their checks, ahead of the new ops, which may already rely on them."""
+        replacement = set(self._inserted)
         pending, done = [op for op in bypassed if isinstance(op, TensorOp)], set()
         while pending := pending + list(self.extents.trusted):
             self.extents.trusted.clear()
@@ -88,9 +91,12 @@ class Edit(Emitter):
             if op in done or op.parent is None or CHECKED in op.attributes or is_static(op):
                 continue
             done.add(op)
-            previous = op.prev_op
-            emit_checks(op, Emitter.before(op, self.extents))
-            if op.prev_op is not previous:
+            first = op
+            while (earlier := first.prev_op) and earlier in replacement:
+                first = earlier
+            previous = first.prev_op
+            emit_checks(op, Emitter(Builder(InsertPoint.before(first)), op.location, self.extents))
+            if first.prev_op is not previous:
                 op.attributes[CHECKED] = UnitAttr()
 
 

@@ -11,13 +11,14 @@ from ..contents import Contents, contents_of
 from ..dtypes import is_integer, signless
 from ..emitter import segments
 from ..like_ops import CreationOp, Full
-from ..values import INDEXING_MAPS, indexing_maps, is_tensor, name_of, users
+from ..values import INDEXING_MAPS, indexing_maps, is_tensor, name_of, type_of, users
 from .edit import Edit
 
 _VIEWS = (
     "tensor.collapse_shape",
     "tensor.expand_shape",
     "tensor.extract_slice",
+    "tensor.reshape",
     "linalg.transpose",
     "linalg.pack",
     "linalg.unpack",
@@ -33,7 +34,7 @@ def name_full(op: Full, edit: Edit) -> bool:
 
 
 def fold_into_readers(op: CreationOp, edit: Edit) -> bool:
-    """fill-view, split-fill, fill-extract, identity, fill-scalar: readers of a fill go without it"""
+    """fill-view, split-fill, fill-extract, identity, fill-scalar: readers do without the fill"""
     contents = contents_of(op.result)
     for user in users(op.result) if contents else ():
         assert contents is not None
@@ -54,6 +55,8 @@ def fold_into_readers(op: CreationOp, edit: Edit) -> bool:
 def _is_view(user: Operation, fill: SSAValue, contents: Contents) -> bool:
     if name_of(user) not in _VIEWS or user.operands[0] is not fill or not user.results:
         return False
+    if name_of(user) == "tensor.reshape":
+        return is_tensor(user.results[0]) and type_of(user.results[0]).has_static_shape()
     padding = [v for v in user.operands[2:3] if v.type == contents.element]
     is_pack = name_of(user) == "linalg.pack"
     return not is_pack or all(Contents.of_scalar(v, contents.element) == contents for v in padding)
