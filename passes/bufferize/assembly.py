@@ -55,8 +55,9 @@ def assembly_of(op: Operation, extents: Extents) -> Assembly | None:
 def _concat(op: ConcatOp, extents: Extents) -> Assembly:
     axis, shapes = op.dimension, [extents.shape(value) for value in op.inputs]
     offsets = accumulate((shape[axis] for shape in shapes), initial=ZERO)
+    whole = extents.shape(op.result)
     pieces = [
-        Piece(value, Box.along(axis, offset, shape), tuple(range(len(shape))))
+        Piece(value, _clipped(Box.along(axis, offset, shape), whole), tuple(range(len(shape))))
         for value, offset, shape in zip(op.inputs, offsets, shapes, strict=False)
     ]
     return Assembly([op], pieces)
@@ -74,8 +75,9 @@ def _pad(op: tensor.PadOp, extents: Extents) -> Assembly | None:
     for d in range(len(inner)):
         for start, size in ((ZERO, low[d]), (low[d] + inner[d], high[d])):
             offsets = [*low[:d], start, *[ZERO] * (len(inner) - d - 1)]
-            borders.append(Box.dense(offsets, [*inner[:d], size, *outer[d + 1 :]]))
-    piece = Piece(op.source, Box.dense(low, inner), tuple(range(len(inner))))
+            border = Box.dense(offsets, [*inner[:d], size, *outer[d + 1 :]])
+            borders.append(_clipped(border, outer))
+    piece = Piece(op.source, _clipped(Box.dense(low, inner), outer), tuple(range(len(inner))))
     return Assembly([op], [piece], Contents.of_scalar(scalar, element_of(op.result)), borders)
 
 
@@ -91,6 +93,14 @@ def _chain(chain: list[Operation], extents: Extents) -> Assembly | None:
     whole = Poly.product(extents.shape(chain[-1].results[0]))
     hidden = background.is_unspecified or covered == whole
     return Assembly(chain, pieces, None if hidden else background)
+
+
+def _clipped(box: Box, whole: list[Poly]) -> Box:
+    """A box that starts at the very end must be empty, and upstream refuses a view of it."""
+    for offset, extent in zip(box.offsets, whole, strict=True):
+        if offset.constant is not None and offset == extent:
+            return Box.dense(box.offsets, [ZERO] * len(whole))
+    return box
 
 
 def _are_disjoint(boxes: list[Box]) -> bool:

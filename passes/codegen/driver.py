@@ -12,7 +12,7 @@ from .expressions import Buffer, Role
 from .frame import FRAME, Field, Layout, Parameter, extent_name, read_field, require, write_field
 from .guards import Guards, is_check
 from .kernels import KernelBuilder
-from .options import Options, UnsupportedVariantError
+from .options import Options, UnsupportedVariantError, Variant
 from .segments import Segments
 from .slots import find_slots
 from .splicing import Splicer, as_index, as_memref
@@ -57,10 +57,11 @@ class Driver:
         equal = self.hoist_early(views)
         self.bind_results(views)
         self.boundary.assume(equal)
-        self.apply_variant()
-        segments = Segments(self.analyze(), self.options.tune)
-        segments.scan(self.block)
+        # Slots are found first, since strides that are only known at run time would hide them.
+        segments = self.scan()
         self.use_slots(segments)
+        if self.options.variant != Variant():
+            segments = self.apply_variant()
         builder = KernelBuilder(
             self.options.host, self.options.threads, _new_buffer, library, self.options.fuse
         )
@@ -71,6 +72,11 @@ class Driver:
         views = Views(self.splicer, self.boundary.roots, self.boundary.extents, self.globals)
         views.analyze(self.block)
         return views
+
+    def scan(self) -> Segments:
+        segments = Segments(self.analyze(), self.options.tune)
+        segments.scan(self.block)
+        return segments
 
     def is_early(self, polys: tuple[Poly, ...]) -> bool:
         return all(self.splicer.values[name] in self.early for poly in polys for name in poly.names)
@@ -170,15 +176,17 @@ class Driver:
         ]
         return [array for array in arrays if array[2] != Layout()]
 
-    def apply_variant(self) -> None:
+    def apply_variant(self) -> Segments:
         for array in self.strided_arrays():
             self.boundary.apply_layout(*array)
         self.early |= self.boundary.inputs
+        segments = self.scan()
+        if any(segments.views[value].buffer.escapes for value, _, _ in self.strided_arrays()):
+            raise UnsupportedVariantError
+        return segments
 
     def use_slots(self, segments: Segments) -> None:
         views = segments.views
-        if any(views[value].buffer.escapes for value, _, _ in self.strided_arrays()):
-            raise UnsupportedVariantError
         results = {views[value].buffer: i for i, value in self.results.items()}
         arguments = [views[argument] for argument in self.boundary.arguments]
         slots = find_slots(segments, self.block, arguments, results)
@@ -188,8 +196,6 @@ class Driver:
         if not self.options.variant.in_their_slots <= slots.keys():
             raise UnsupportedVariantError
         for copy, _ in (slots[i] for i in self.options.variant.in_their_slots):
-            for segment in segments.found:
-                segment.nests.pop(copy, None)
             copy.erase()
 
     def call_kernels(

@@ -30,9 +30,7 @@ class Explanation:
     def __init__(
         self, entries: list[Entry], buffers: list[BufferSpan], signature: Signature | None
     ):
-        self._entries = sorted(
-            entries, key=lambda e: (e.position.line, e.position.column) if e.position else (0, 0)
-        )
+        self._entries = sorted(entries, key=_source_order)
         self._buffers = buffers
         outcomes = [outcome for entry in entries for outcome in entry.outcomes]
         self.copied_bytes, self.aliased_bytes, self.filled_bytes = (
@@ -55,8 +53,9 @@ class Explanation:
             for _, run in groupby(entry.outcomes, lambda o: (o.action, o.reason, o.type)):
                 lines.append(f"  {_describe(entry, list(run))}")
         dynamic = f", of which {self.dynamic_copies} of dynamic size" * bool(self.dynamic_copies)
+        copies = "1 copy" if self.copies == 1 else f"{self.copies} copies"
         lines += [
-            f"total: {self.copied_bytes} bytes copied in {self.copies} copies{dynamic};"
+            f"total: {self.copied_bytes} bytes copied in {copies}{dynamic};"
             f" {self.aliased_bytes} bytes aliased; {self.filled_bytes} bytes filled in place",
             f"peak memory: {self.peak_bytes} bytes of static buffers and results before fusion",
         ]
@@ -80,6 +79,10 @@ class Explanation:
     def svg(self) -> str:
         summary = f"{self.copied_bytes:,} bytes copied, {self.aliased_bytes:,} aliased"
         return draw(self._buffers, summary)
+
+
+def _source_order(entry: Entry) -> tuple[int, int]:
+    return (entry.position.line, entry.position.column) if entry.position else (0, 0)
 
 
 def _describe(entry: Entry, run: list[Outcome]) -> str:
