@@ -111,6 +111,8 @@ def split(
         parts = _mixed(sizes) if isinstance(sizes, Iterable) else operator.index(sizes)
         if isinstance(parts, int) and parts > MAX_OPERANDS:
             raise RuleError(f"has {parts} results; the limit is {MAX_OPERANDS}")
+        if uneven and not isinstance(parts, int):
+            raise RuleError("takes `uneven` only with a count of parts", "S6")
         if uneven and isinstance(parts, int) and parts > 0:
             parts = uneven_sizes(tensor, parts, axis, call)
         return tuple(call.add(SplitOp(tensor, parts, axis)).results)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from operator import eq
 from typing import Any, TypeVar
 
 from xdsl.builder import Builder
@@ -29,7 +30,7 @@ from xdsl.rewriter import InsertPoint
 from .constants import scalar_constant
 from .extents import Box, Extents
 from .ops import CheckOp
-from .polynomial import Poly
+from .polynomial import ZERO, Poly
 from .values import Mixed, element_of, shape_of
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -114,7 +115,8 @@ class Emitter:
         if factor != 1 or len(monomial) > 1:
             factors = [Poly.of(f) for f in (*monomial, factor) if f != 1]
             return reduce(lambda a, b: self.value(arith.MuliOp(a, b)), map(self.index, factors))
-        value, dimension = self.extents.unknowns[monomial[0]]
+        (name,) = poly.names
+        value, dimension = self.extents.unknowns[name]
         if dimension is not None:
             return self.value(tensor.DimOp(value, self.index(dimension)))
         if not isinstance(value.type, IndexType):
@@ -165,8 +167,8 @@ class Emitter:
 
     def slice(self, source: SSAValue, box: Box) -> SSAValue:
         type = TensorType(element_of(source), static_shape(box.sizes))
-        starts = zip(box.offsets, shape_of(source), strict=True)
-        if 0 in (*type.get_shape(), *shape_of(source)) or any(a == b for a, b in starts):
+        whole = self.extents.shape(source)
+        if ZERO in (*box.sizes, *whole) or any(map(eq, box.offsets, whole)):
             return self.empty(box.sizes, type)  # Upstream refuses a slice that starts at the end.
         return self.boxed(tensor.ExtractSliceOp, [source], box, type)
 

@@ -12,10 +12,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from io import StringIO
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
 from xdsl.dialects.builtin import (
+    I64,
     DenseArrayBase,
     FloatAttr,
     IntegerAttr,
@@ -151,7 +152,8 @@ def _format_value(value: Attribute, operands: list[str]) -> str:
             mantissa, e, exponent = repr(value.value.data).partition("e")
             return mantissa + ("" if "." in mantissa else ".0") + e + exponent
         case DenseArrayBase():
-            sizes = [operands.pop() if s == DYNAMIC else str(s) for s in value.get_values()[::-1]]
+            entries = cast(DenseArrayBase[I64], value).get_values()
+            sizes = [operands.pop() if s == DYNAMIC else str(s) for s in reversed(entries)]
             return f"[{', '.join(reversed(sizes))}]"
         case _:
             return str(value)

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
 from xdsl.dialects.builtin import (
+    I64,
     ArrayAttr,
     DenseArrayBase,
     IntegerAttr,
@@ -67,7 +68,7 @@ def integers(op: Operation, name: str) -> list[Any]:
             case IntegerAttr():
                 return attribute.value.data
             case DenseArrayBase():
-                return list(attribute.get_values())
+                return list(cast(DenseArrayBase[I64], attribute).get_values())
             case ArrayAttr():
                 return [unpack(element) for element in attribute.data]
             case _:

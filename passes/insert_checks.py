@@ -200,7 +200,8 @@ def _index_range(expression: AffineExpr, sizes: list[Poly], emit: Emitter) -> tu
     if expression.kind is Kind.Add:
         return low + other_low, high + other
     if expression.kind is Kind.Mul:
-        return (low * other, high * other)[:: -1 if (other.constant or 0) < 0 else 1]
+        low, high = low * other, high * other
+        return (high, low) if (other.constant or 0) < 0 else (low, high)
     if expression.kind is Kind.Mod:
         if low != 0:
             return ZERO, other - 1

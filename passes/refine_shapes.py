@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
-from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, TensorType, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.rewriter import Rewriter
 
@@ -14,7 +15,7 @@ from ..dialect.emitter import Emitter, is_provable, static_shape
 from ..dialect.extents import Extents
 from ..dialect.ops import CheckOp, with_values
 from ..dialect.shapes import RuleError, merged_type
-from ..dialect.values import element_of, erase_unused, integers, is_tensor, producer
+from ..dialect.values import element_of, erase_unused, is_tensor, producer
 from ..dialect.verification import verify
 from .base import BridgedPass, callees, entry_function, functions
 from .canonicalize import CanonicalizePass
@@ -24,7 +25,10 @@ from .insert_checks import InsertChecksPass
 if TYPE_CHECKING:
     from .compilation import Compilation
 
-_PREDICATES = {0: "eq", 5: "sge", 6: "ult", 7: "ule"}
+_PREDICATES: dict[object, str] = {
+    IntegerAttr(CMPI_COMPARISON_OPERATIONS.index(name), i64): name
+    for name in ("eq", "sge", "ult", "ule")
+}
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,8 @@ def _refuse_failing_checks(module: ModuleOp) -> None:
         if not isinstance(op, CheckOp) or not isinstance(op.parent_op(), FuncOp):
             continue
         test = producer(op.condition, "arith.cmpi")
-        if test and (predicate := _PREDICATES.get(integers(test, "predicate"))):
+        code = test and test.get_attr_or_prop("predicate")
+        if test and (predicate := _PREDICATES.get(code)):
             left, right, *shown = map(extents.integer, (*test.operands, *op.values))
             is_known = all(each.constant is not None for each in (left, right, *shown))
             if is_known and not is_provable(left, predicate, right):

@@ -119,8 +119,8 @@ class RandomProgram:
                 made = self.concat([p for p in parts if self.random.random() < 0.8] or parts, axis)
             case "slices":
                 a, b, c = sorted(self.random.choices(range(source.array.shape[axis] + 1), k=3))
-                if a == b or b == c:
-                    return
+                if a == b or b == c or not source.array.size:
+                    return  # Upstream's verifier refuses such slices.
                 slices = [self.slice(source, a, b, axis), self.slice(source, b, c, axis)]
                 made = self.concat(slices, axis)
             case _:
