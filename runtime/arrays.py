@@ -90,8 +90,9 @@ def blank(shape: Any, parameter: Parameter, what: str) -> Array:
     """Zeros that take no memory, to stand for an argument of which only the shape is known."""
     if shape is None and parameter.extents:
         raise Error(f"{what} is dynamic, so allocate() needs its shape in `shapes`")
+    extents: Any = parameter.shape if shape is None else shape
     try:
-        sizes = tuple(map(operator.index, parameter.shape if shape is None else shape))
+        sizes = tuple(map(operator.index, extents))
         check_shape(sizes, parameter.shape, what, parameter)
         return np.broadcast_to(np.zeros((), parameter.dtype), sizes)
     except (TypeError, ValueError):

@@ -12,7 +12,7 @@ from ..passes.codegen.lowering import PARALLEL_DECLARATION, finish, thread_pool
 from ..passes.codegen.options import Variant
 from .entry import RELEASE, SYMBOL, Entry
 
-OPTIMIZATION_LEVEL = 2
+_OPTIMIZATION_LEVEL = 2
 _TAKES_FRAME = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _LOCATE_POOL = """
 llvm.func @locate(%place: !llvm.ptr) {
@@ -20,6 +20,11 @@ llvm.func @locate(%place: !llvm.ptr) {
   llvm.store %address, %place : !llvm.ptr, !llvm.ptr
   llvm.return
 }"""
+
+
+def new_engine(module: ir.Module, for_object_file: bool = False) -> Any:
+    options: dict[str, Any] = dict.fromkeys(("enable_object_dump", "enable_pic"), for_object_file)
+    return ExecutionEngine(module, _OPTIMIZATION_LEVEL, **options)
 
 
 def packed(words: ctypes.Array[ctypes.c_int64]) -> Any:
@@ -33,7 +38,7 @@ def _shared_pool() -> int:
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(thread_pool() + _LOCATE_POOL)
         finish(module)
-        engine = ExecutionEngine(module, OPTIMIZATION_LEVEL, enable_object_dump=False)
+        engine = new_engine(module)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     place = (ctypes.c_int64 * 1)()
     _TAKES_FRAME(engine.raw_lookup("locate"))(packed(place))
@@ -48,7 +53,7 @@ class Executable:
             parallel = _shared_pool()
             module, self.signature = entry.lower(PARALLEL_DECLARATION, variant)
             with entry.unit.timed("llvm"):
-                self._engine = ExecutionEngine(module, OPTIMIZATION_LEVEL, enable_object_dump=False)
+                self._engine = new_engine(module)
                 self._engine.raw_register_runtime("abut_parallel", ctypes.c_void_p(parallel))
                 addresses = [self._engine.raw_lookup(name) for name in (SYMBOL, RELEASE)]
             if not all(addresses):

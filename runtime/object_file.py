@@ -6,7 +6,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from ..bridge.mlir import ExecutionEngine, ir, ops_in, ops_named
+from ..bridge.mlir import ir, ops_in, ops_named
 from ..dialect.diagnostics import Error
 from ..dialect.polynomial import Poly
 from ..passes.codegen.code import POINTER, Code
@@ -14,7 +14,7 @@ from ..passes.codegen.frame import FRAME, Field, Signature, read_field, write_fi
 from ..passes.codegen.lowering import finish, thread_pool
 from .entry import RELEASE, SYMBOL, Entry
 from .header import CFunction, c_functions, header_text
-from .jit import OPTIMIZATION_LEVEL
+from .jit import new_engine
 
 
 def compile_object(entry: Entry, prefix: str) -> tuple[bytes, str]:
@@ -33,7 +33,7 @@ def compile_object(entry: Entry, prefix: str) -> tuple[bytes, str]:
         _hide_symbols(module)
         _add_wrappers(module, functions, signature)
         with entry.unit.timed("llvm"), tempfile.TemporaryDirectory() as folder:
-            engine = ExecutionEngine(module, OPTIMIZATION_LEVEL, enable_pic=True)
+            engine = new_engine(module, for_object_file=True)
             engine.raw_lookup(functions[0].name)
             engine.dump_to_object_file(str(path := Path(folder, "model.o")))
             return path.read_bytes(), header_text(signature, functions, prefix, entry.unit.name)

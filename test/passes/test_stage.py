@@ -85,7 +85,7 @@ def test_a_module_of_irees_bindings():
     from iree.compiler import ir
 
     with ir.Context():
-        result = ir.Module.parse(abut.lower(ir.Module.parse(SCALE)).text)
+        result = ir.Module.parse(abut.lower(ir.Module.parse(SCALE), generic=True).text)
         assert result.operation.verify()
         assert_is_scale_on_buffers(str(result))
 
