@@ -179,9 +179,7 @@ class _Outward:
             return ir.Operation.create(
                 name, results, operands, attributes, successors, regions, location, place
             )
-        created = _create_with_properties(op, hidden, operands, results, place)
-        for i, block in enumerate(successors):
-            created.successors[i] = block
+        created = _create_with_properties(op, hidden, operands, successors, results, place)
         for key, attribute in attributes.items():
             if key not in op.properties:
                 created.attributes[key] = attribute
@@ -226,6 +224,7 @@ def _create_with_properties(
     op: Operation,
     properties: str,
     operands: list[ir.Value],
+    successors: list[ir.Block],
     results: list[ir.Type],
     place: ir.InsertionPoint,
 ) -> ir.Operation:
@@ -241,6 +240,9 @@ def _create_with_properties(
         f'"abut.holder"() ({{ ^entry({arguments}): {statement} : {signature} {end} }}) : () -> ()'
     )
     created = holder.regions[0].blocks[0].operations[0].operation.clone(place)
+    # The clone must let go of the holder's values and blocks while they exist.
     for i, operand in enumerate(operands):
         created.operands[i] = operand
+    for i, block in enumerate(successors):
+        created.successors[i] = block
     return created

@@ -22,7 +22,7 @@ from .screening import hazards
 
 OPS: dict[str, Any] = {op.name: op for op in Abut.operations}
 _OP_NAME = re.compile(
-    rf'(?P<generic>"abut\.\w+"(?={GAP}\())|{STRING}|//[^\n]*'
+    rf'(?P<generic>"abut\.\w+"(?={GAP}\())|{STRING}|//[^\r\n]*'
     rf"|(?P<custom>abut\.(?<![\w$.%@#!^-]abut\.)[\w.$]++(?!{GAP}[=,}}]))"
 )
 _ATTRIBUTES = re.compile(rf"{GAP}\{{(?P<empty>(?={GAP}\}}))?")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 
 STRING = r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9a-fA-F]{2})*+"'
-GAP = r"(?:\s|//[^\n]*)*+"
-BRACKETS = rf"{STRING}|//[^\n]*|(?P<open>[({{\[<])|->|>=|(?P<close>[)}}\]>])"
+GAP = r"(?:\s|//[^\r\n]*)*+"
+BRACKETS = rf"{STRING}|//[^\r\n]*|(?P<open>[({{\[<])|->|>=|(?P<close>[)}}\]>])"
 """Also matches, without a group, all that only looks as if it held a bracket."""
 
 _PUNCTUATION = re.compile(rf"{BRACKETS}|[,:]")

@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     r"|(?P<alias>[#!][\w$.-]+)(?P<defines>\s*=)?|(?P<affine>\baffine_(?:map|set)\b)"
     r'|(?P<stray_quote>")'
 )
-_DIM = re.compile(rf'(?:"dim"|(?<![\w$.%])dim){GAP}[(=]{GAP}([^\s:,)}}]*)|{STRING}|//[^\n]*')
+_DIM = re.compile(rf'(?:"dim"|(?<![\w$.%])dim){GAP}[(=]{GAP}([^\s:,)}}]*)|{STRING}|//[^\r\n]*')
 _NUMBER = rf"{GAP}-?(?:0x[0-9a-fA-F]{{1,15}}|\d{{1,18}}){GAP}"
 _BAD_DIMENSIONS = re.compile(
     rf"{GAP}(permutation|dimensions){GAP}={GAP}(?!\[(?:{_NUMBER}(?:,{_NUMBER})*+|{GAP})\])"

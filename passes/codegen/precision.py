@@ -65,7 +65,7 @@ def _call_expm1(code: Code, op: ir.Operation, x: str) -> str:
 
 
 def _raise_to_integer(code: Code, op: ir.Operation, base: str, exponent: str) -> str:
-    """LLVM's `powi` takes only a scalar i32 exponent, and silently miscompiles an i64."""
+    """Exports give an i64 exponent, and kernels a vector; LLVM's `powi` takes a scalar i32."""
     type, count = str(op.result.type), constant_integer(op.operands[1])
     is_small = count is not None and 0 < count <= _MAX_MULTIPLIED_POWER
     wide = "f32" if is_small and type != "f64" else "f64"

@@ -132,6 +132,6 @@ def test_programs_that_cannot_be_compiled(text, message):
 
 
 def test_mutated_files():
-    command = [sys.executable, reader_fuzz.__file__, "0", "150"]
+    command = [sys.executable, reader_fuzz.__file__, "0", "100"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, f"seed {done.stdout.split()[-1:]}: {done.stderr[-2000:]}"

@@ -42,6 +42,7 @@ def bytecode():
 
 FORMS = {
     "crlf": lambda: PROGRAM.replace("\n", "\r\n"),
+    "cr": lambda: f"// a comment\n{PROGRAM}".replace("\n", "\r"),
     "byte-order mark": lambda: "\ufeff" + PROGRAM,
     "tabs and no final newline": lambda: PROGRAM.replace(" ", "\t").rstrip(),
     "comments": lambda: PROGRAM.replace(" axis", ' // größe " abut.no {\n axis'),
