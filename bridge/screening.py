@@ -1,11 +1,15 @@
-"""Refuses the text that would crash or hang a parser, or upstream's verifier."""
+"""Finds the input that would crash or hang a parser, or upstream's verifier."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+
+from ..dialect.diagnostics import Error
 from ..dialect.limits import MAX_AFFINE_LENGTH, MAX_NESTING
+from ..dialect.values import name_of
 from .scanning import BRACKETS, GAP, STRING, outermost
 
 _TOKEN = re.compile(
@@ -19,6 +23,9 @@ _BAD_DIMENSIONS = re.compile(
     rf"{GAP}(permutation|dimensions){GAP}={GAP}(?!\[(?:{_NUMBER}(?:,{_NUMBER})*+|{GAP})\])"
 )
 _SMALL_NUMBER = re.compile(r"\d{1,9}|0x[0-9a-fA-F]{1,7}")
+_WRONG_DIM = (
+    "tensor.concat has dim {}, but needs a number in [0, rank); abut.concat takes negative axes"
+)
 _LONG_AFFINE = re.compile(rf"(?>->|>=|[^>]){{{MAX_AFFINE_LENGTH}}}")
 
 
@@ -64,5 +71,12 @@ def _concat_hazards(text: str, start: int) -> Iterator[tuple[int, str]]:
         yield start, "tensor.concat needs a dim"
     for dim in dims:
         if not _SMALL_NUMBER.fullmatch(dim):
-            message = f"tensor.concat has dim {dim}, but needs a number in [0, rank)"
-            yield start, f"{message}; abut.concat takes negative axes"
+            yield start, _WRONG_DIM.format(dim)
+
+
+def screen_module(module: ModuleOp) -> None:
+    """Refuses the same `dim` in a module that never was text."""
+    for op in module.walk():
+        dim = op.get_attr_or_prop("dim") if name_of(op) == "tensor.concat" else None
+        if isinstance(dim, IntegerAttr) and not 0 <= dim.value.data < 2**63:
+            raise Error(_WRONG_DIM.format(dim.value.data), op)

@@ -19,6 +19,7 @@ from .attributes import Converter
 from .crossing import demote_rejected_ops, to_upstream, to_xdsl
 from .mlir import ir, located_errors, new_context
 from .reading import TextReader
+from .screening import screen_module
 from .source import Source
 from .writing import print_module
 
@@ -71,6 +72,7 @@ class Unit:
 
                 return import_onnx(source.content, self.converter)
             case ModuleOp():
+                screen_module(source.content)
                 verify(source.content)
                 return self._verified_upstream(source.content)
 

@@ -9,6 +9,9 @@ import pytest
 import reader_fuzz
 from abut.dialect import limits
 from numpy.testing import assert_array_equal
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.parser import Parser
 
 T = "tensor<2xf32>"
 
@@ -97,6 +100,14 @@ def test_refusals_under_a_cap_on_memory_and_time(tmp_path):
     for name, (_, message) in REFUSED.items():
         assert message in errors[name].partition("error: ")[2]
     assert f"the limit is {limits.MAX_FILE_BYTES}" in errors["huge"]
+
+
+def test_negative_dim_in_an_xdsl_module():
+    context = Context(allow_unregistered=True)
+    context.load_dialect(func.Func)
+    text = concat('"tensor.concat"(%x) <{dim = -1 : i64}>').replace("return", "func.return")
+    with pytest.raises(abut.Error, match="dim -1"):
+        abut.compile(Parser(context, text).parse_module())
 
 
 def test_nesting_just_under_the_limit():
