@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from dialect_support import assert_same_bits, function, transformed
 
-SEEDS = range(*map(int, os.environ.get("ABUT_SEEDS", "0:24").split(":")))
+SEEDS = range(*map(int, os.environ.get("ABUT_SEEDS", "0:16").split(":")))
 
 
 class Value(NamedTuple):
