@@ -265,7 +265,7 @@ def uneven_sizes(tensor: SSAValue, count: int, axis: int, emit: Emitter) -> list
     if (last := extent.constant - size * (count - 1)) < 0:
         message = f"cannot cut size {extent} into {count} parts of {size}: the last would be {last}"
         raise RuleError(message, "S6", 0)
-    return [size] * (count - 1) + [last]
+    return [*[size] * (count - 1), last]
 
 
 _Scalar = Callable[[Emitter, Attribute], SSAValue]

@@ -12,7 +12,6 @@ from xdsl.dialects import arith, complex
 from xdsl.dialects.builtin import (
     AnyFloat,
     ArrayAttr,
-    BuiltinAttribute,
     BytesAttr,
     ComplexType,
     DenseIntOrFPElementsAttr,
@@ -22,7 +21,7 @@ from xdsl.dialects.builtin import (
     IntegerType,
     TensorType,
 )
-from xdsl.ir import Attribute, Data, Operation, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, BuiltinAttribute, Data, Operation, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer

@@ -78,7 +78,7 @@ def element_type(dtype: Any) -> Attribute:
         for row in _TABLE:
             if row.onnx_code == dtype:
                 return row.element
-        name = _UNSUPPORTED_ONNX_TYPES.get(dtype, "unknown")
+        name = _UNSUPPORTED_ONNX_TYPES.get(int(dtype), "unknown")
         raise Error(f"ONNX dtype code {dtype} ({name}) has no element type in abut (like L2)")
     if isinstance(dtype, str) and dtype == "index":
         return IndexType()

@@ -77,7 +77,7 @@ def flatten(op: SplitOp, edit: Edit) -> bool:
     # The merged split stands where the outer one did, so it can use no later size.
     if not op.source.has_one_use() or op.dynamic_sizes or op.sizes is None:
         return False
-    i = list(outer.parts).index(op.source)
+    i = [part is op.source for part in outer.parts].index(True)
     inner_sizes = edit.sizes(op)
     edit.move_to(outer)
     sizes = edit.sizes(outer)
