@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.bufferization import ToBufferOp, ToTensorOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -13,7 +14,7 @@ from ...dialect.emitter import Emitter
 from ...dialect.extents import Extents
 from ...dialect.like_ops import CreationOp
 from ...dialect.ops import SplitOp
-from ...dialect.values import erase_unused, is_tensor, name_of
+from ...dialect.values import element_of, erase_unused, is_structured, is_tensor, name_of, shape_of
 from ..base import callees, functions
 from ..lower_to_linalg import lower, remake
 from .decision import Plan, decide
@@ -23,6 +24,8 @@ from .rewrite import BlockRewriter
 from .schedule import hoist_scalars, tensor_blocks
 from .sharing import cut_producers, nest_shared_runs
 from .updates import read_destinations_as_inputs
+
+_FEW_READERS = 8
 
 
 def prepare(module: ModuleOp) -> None:
@@ -64,7 +67,25 @@ def place_tensors(module: ModuleOp, place: bool) -> Report:
     for rewriter in reversed(rewriters):
         rewriter.read_slots()
     erase_unused(module)
+    for function in functions(module):
+        _separate_readers(function)
     return report
+
+
+def _separate_readers(function: FuncOp) -> None:
+    """One-shot is quadratic in a value's readers, so each gets its own tensor of an argument."""
+    entry = function.body.blocks[0]
+    for argument in filter(is_tensor, entry.args):
+        uses = [use for use in argument.uses if is_structured(use.operation)]
+        if len(uses) <= _FEW_READERS or entry.first_op is None:
+            continue
+        type = MemRefType(element_of(argument), shape_of(argument))
+        flags = {"read_only": UnitAttr()}
+        buffer = Emitter.before(entry.first_op).make(ToBufferOp, [argument], type, flags)
+        for use in uses:
+            emit = Emitter.before(use.operation)
+            own = emit.make(ToTensorOp, [buffer], argument.type, {"restrict": UnitAttr()})
+            use.operation.operands[use.index] = own
 
 
 def _lower_the_rest(function: FuncOp, extents: Extents, report: Report) -> None:
