@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -40,8 +41,14 @@ class Compilation(Unit):
     def timed(self, stage: str) -> Iterator[None]:
         if self.progress:
             self.progress(stage)
-        start = time.perf_counter()
-        yield
+        start, was_collecting = time.perf_counter(), gc.isenabled()
+        # The IR is one large live graph, which the collector would walk again and again.
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
         self.timings.append((stage, time.perf_counter() - start))
 
     def run(self, passes: Iterable[ModulePass]) -> None:

@@ -18,6 +18,7 @@ from ..bridge.source import Source
 from ..dialect.diagnostics import Error
 from ..passes import pipelines
 from ..passes.base import callees, entry_function
+from ..passes.codegen.constants import Constants
 from ..passes.codegen.frame import Signature
 from ..passes.codegen.host import usable_cpus
 from ..passes.codegen.lowering import lower_module
@@ -69,12 +70,14 @@ class Entry:
         with _compiler, self.unit.active():
             yield
 
-    def lower(self, pool: str, variant: Variant | None = None) -> tuple[ir.Module, Signature]:
+    def lower(
+        self, linked: Constants | None = None, variant: Variant | None = None
+    ) -> tuple[ir.Module, Signature]:
         """Call it inside `active()`."""
         with self.unit.timed("abut-codegen"):
             module = clone_module(self.unit.mlir())
             options = replace(self.options, variant=variant or Variant())
-            return module, lower_module(module, {self.name: SYMBOL}, options, pool)[self.name]
+            return module, lower_module(module, {self.name: SYMBOL}, options, linked)[self.name]
 
 
 def _drop_unreachable(module: ModuleOp, entry: FuncOp) -> None:

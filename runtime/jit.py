@@ -8,7 +8,8 @@ from typing import Any
 
 from ..bridge.mlir import ExecutionEngine, ir, new_context
 from ..dialect.diagnostics import Error
-from ..passes.codegen.lowering import PARALLEL_DECLARATION, finish, thread_pool
+from ..passes.codegen.constants import Constants
+from ..passes.codegen.lowering import finish, thread_pool
 from ..passes.codegen.options import Variant
 from .entry import RELEASE, SYMBOL, Entry
 
@@ -51,10 +52,13 @@ class Executable:
     def __init__(self, entry: Entry, variant: Variant | None = None):
         with entry.active():
             parallel = _shared_pool()
-            module, self.signature = entry.lower(PARALLEL_DECLARATION, variant)
+            module, self.signature = entry.lower(constants := Constants(), variant)
+            self._constants = constants.data
+            linked = {name: data.ctypes.data for name, data in constants.data.items()}
             with entry.unit.timed("llvm"):
                 self._engine = new_engine(module)
-                self._engine.raw_register_runtime("abut_parallel", ctypes.c_void_p(parallel))
+                for name, address in (linked | {"abut_parallel": parallel}).items():
+                    self._engine.raw_register_runtime(name, ctypes.c_void_p(address))
                 addresses = [self._engine.raw_lookup(name) for name in (SYMBOL, RELEASE)]
             if not all(addresses):
                 raise Error("the program needs a function that this machine's libraries lack")

@@ -11,7 +11,7 @@ from ..dialect.diagnostics import Error
 from ..dialect.polynomial import Poly
 from ..passes.codegen.code import POINTER, Code
 from ..passes.codegen.frame import FRAME, Field, Signature, read_field, write_field
-from ..passes.codegen.lowering import finish, thread_pool
+from ..passes.codegen.lowering import finish
 from .entry import RELEASE, SYMBOL, Entry
 from .header import CFunction, c_functions, header_text
 from .jit import new_engine
@@ -24,7 +24,7 @@ def compile_object(entry: Entry, prefix: str) -> tuple[bytes, str]:
     with entry.active():
         if entry.may_write_arguments:
             raise Error("an object file needs a function on tensors, not on memrefs")
-        module, signature = entry.lower(thread_pool())
+        module, signature = entry.lower()
         for i, result in enumerate(signature.results):
             if result.is_late:
                 message = f"the shape of result {i} depends on data, so C code cannot allocate it"

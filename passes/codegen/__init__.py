@@ -24,10 +24,10 @@ class CodegenPass(BridgedPass):
     fuse: bool = True
 
     def run(self, unit: Compilation) -> None:
-        from .lowering import lower_module, thread_pool
+        from .lowering import lower_module
         from .options import Options
 
         names = [function.sym_name.data for function in public_functions(unit.xdsl())]
         symbols = {name: f"abut_entry_{name}" for name in names}
         options = Options(self.tune, self.fuse, unit.check_buffers)
-        lower_module(unit.mlir(), symbols, options, thread_pool())
+        lower_module(unit.mlir(), symbols, options)

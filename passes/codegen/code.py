@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 
 from ...dialect.polynomial import ZERO, Poly
+from .constants import Constants
 from .expressions import ITEM_BYTES
 from .host import CACHE_LINE
 
@@ -215,9 +216,10 @@ class Code:
 
 
 class Library:
-    """The generated functions of a program. Equal ones are kept once."""
+    """The generated functions of a program, each kept once, and the constants that they read."""
 
-    def __init__(self) -> None:
+    def __init__(self, constants: Constants) -> None:
+        self.constants = constants
         self._names: dict[tuple[str, str], str] = {}
 
     def define(self, stem: str, parameters: Sequence[tuple[str, str]], body: Code) -> str:
@@ -225,8 +227,12 @@ class Library:
         return self._names.setdefault((signature, str(body)), f"abut_{stem}_{len(self._names)}")
 
     def __str__(self) -> str:
-        return "\n".join(
-            f"llvm.func internal @{name}({signature}) attributes {{no_inline}} {{\n"
-            f"{body}\nllvm.return\n}}"
-            for (signature, body), name in self._names.items()
+        return (
+            self.constants.declarations()
+            + "\n"
+            + "\n".join(
+                f"llvm.func internal @{name}({signature}) attributes {{no_inline}} {{\n"
+                f"{body}\nllvm.return\n}}"
+                for (signature, body), name in self._names.items()
+            )
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from ...bridge.mlir import create, defining_op, ir, ops_in, ops_named
 from ...dialect.polynomial import Poly
@@ -50,7 +50,7 @@ class Driver:
         self.measuring = Code()
         self.results: dict[int, ir.Value] = {}
 
-    def build(self, library: Library, constant: Callable[[Buffer], str]) -> None:
+    def build(self, library: Library) -> None:
         Guards(self.boundary.frame, self.signature).insert(self.function)
         self.resolve_dims(self.analyze())
         views = self.analyze()
@@ -65,7 +65,7 @@ class Driver:
         builder = KernelBuilder(
             self.options.host, self.options.threads, _new_buffer, library, self.options.fuse
         )
-        self.call_kernels(segments, builder, constant)
+        self.call_kernels(segments, builder)
         self.allocate(segments)
 
     def analyze(self) -> Views:
@@ -198,15 +198,13 @@ class Driver:
         for copy, _ in (slots[i] for i in self.options.variant.in_their_slots):
             copy.erase()
 
-    def call_kernels(
-        self, segments: Segments, builder: KernelBuilder, constant: Callable[[Buffer], str]
-    ) -> None:
+    def call_kernels(self, segments: Segments, builder: KernelBuilder) -> None:
         code = Code()
         (inputs,) = self.splicer.insert(
             code, ops_in(self.block)[0], [(code.stack("i64", 1), POINTER)]
         )
         self.splicer.bind("inputs", inputs)
-        segments.replace(builder, constant)
+        segments.replace(builder)
         words = inputs.owner.operands[0].owner
         words.attributes["value"] = ir.IntegerAttr.get(words.result.type, builder.most_inputs)
 

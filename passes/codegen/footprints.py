@@ -82,6 +82,8 @@ class Footprint:
     def may_overlap(self, other: Footprint) -> bool:
         if self.buffer is not other.buffer:
             return may_alias(self.buffer, other.buffer)
+        if self.offset == other.offset:
+            return True
         for modulus in (None, *dict.fromkeys((*self.strides.values(), *other.strides.values()))):
             a, b = self.span(modulus), other.span(modulus)
             for first, second in ((a, b), (b, a)) if a and b else ():

@@ -6,17 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
-import numpy as np
-
 from ...bridge.elements import lacks_data
 from ...bridge.mlir import create, find_ops, ir, ops_in, ops_named, position_of, run_passes
 from ...dialect.diagnostics import Error
 from .code import POINTER, Library
+from .constants import Constants
 from .driver import Driver
-from .expressions import Buffer
 from .frame import Field, Signature
 from .guards import expand_checks
-from .host import CACHE_LINE, is_x86
+from .host import is_x86
 from .options import Options
 from .precision import BF16_ROUNDING, EXPM1_DECLARATION, keep_precision
 
@@ -41,7 +39,7 @@ _TO_LLVM = (
     "convert-vector-to-llvm,convert-math-to-llvm{approximate-log1p=false},convert-math-to-libm,"
     "convert-arith-to-llvm,convert-to-llvm,reconcile-unrealized-casts"
 )
-PARALLEL_DECLARATION = f"llvm.func @abut_parallel({POINTER}, {POINTER}, i64, i64)"
+_PARALLEL_DECLARATION = f"llvm.func @abut_parallel({POINTER}, {POINTER}, i64, i64)"
 
 
 def template(name: str, **values: object) -> str:
@@ -72,18 +70,19 @@ def build_drivers(
     globals = {op.attributes["sym_name"].value: op for op in ops_named(module, "memref.global")}
     for op in globals.values():
         _refuse_missing_data(op)
-    constants = _Constants(module)
     drivers = {name: Driver(functions[name], globals, options) for name in symbols}
     for driver in drivers.values():
-        driver.build(library, constants.symbol)
+        driver.build(library)
     return drivers
 
 
 def lower_module(
-    module: ir.Module, symbols: Mapping[str, str], options: Options, pool: str
+    module: ir.Module, symbols: Mapping[str, str], options: Options, linked: Constants | None = None
 ) -> dict[str, Signature]:
-    """`pool` is the text that defines or declares the thread pool."""
-    drivers = build_drivers(module, symbols, options, library := Library())
+    """With `linked`, the thread pool and the constants are left for the JIT to provide."""
+    library = Library(linked or Constants())
+    drivers = build_drivers(module, symbols, options, library)
+    pool = _PARALLEL_DECLARATION if linked else thread_pool()
     support = template("support.mlir", heap=int(Field.HEAP))
     append(module, "\n".join([support, pool, EXPM1_DECLARATION, str(library)]))
     _copies_to_linalg(module)
@@ -100,6 +99,8 @@ def lower_module(
         )
         driver.use_heap()
     finish(module)
+    if not linked:
+        library.constants.embed(module)
     return {name: driver.signature for name, driver in drivers.items()}
 
 
@@ -156,24 +157,3 @@ def _copies_to_linalg(module: ir.Module) -> None:
             with ir.InsertionPoint(body := copy.regions[0].blocks.append(element, element)):
                 create("linalg.yield", [body.arguments[0]])
         op.erase()
-
-
-class _Constants:
-    """Globals for the buffers that were computed at compile time."""
-
-    def __init__(self, module: ir.Module):
-        self.module, self.symbols = module, dict[Buffer, str]()
-
-    def symbol(self, buffer: Buffer) -> str:
-        if buffer not in self.symbols:
-            assert buffer.contents is not None
-            # As bytes, which LLVM writes out far faster than numbers.
-            data = np.asarray(buffer.contents()).view(np.int8)
-            name = self.symbols[buffer] = f"abut_constant_{len(self.symbols)}"
-            head = f"llvm.mlir.global private constant @{name}() {{alignment = {CACHE_LINE}}}"
-            append(self.module, f"{head} : !llvm.array<{data.size} x i8>")
-            type = ir.Type.parse(f"tensor<{data.size}xi8>")
-            self.module.body.operations[-1].attributes["value"] = (
-                ir.DenseResourceElementsAttr.get_from_buffer(data, name, type)
-            )
-        return self.symbols[buffer]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...bridge.mlir import find_ops, ir, ops_in
 from ...dialect.polynomial import ONE, ZERO
 from .code import POINTER, Code
+from .constants import Constants
 from .expressions import Buffer, Role
 from .extraction import nest_of
 from .folding import fold_constants
@@ -86,7 +86,7 @@ class Segments:
                 if gives_memory or is_last or (op.regions and not op.name.startswith("linalg.")):
                     self.handed_on.add(view.buffer)
 
-    def replace(self, builder: KernelBuilder, constant: Callable[[Buffer], str]) -> None:
+    def replace(self, builder: KernelBuilder) -> None:
         touched = [
             {b for n in s.nests.values() for b in n.read_buffers | n.written_buffers}
             for s in self.found
@@ -104,19 +104,19 @@ class Segments:
             for launch in builder.launches(
                 optimize(nests, shared) if builder.fuse else nests, shared
             ):
-                self._call(launch, segment.end, constant)
+                self._call(launch, segment.end, builder.library.constants)
             for op in segment.nests:
                 op.erase()
 
-    def _call(self, launch: Launch, end: ir.Operation, constant: Callable[[Buffer], str]) -> None:
+    def _call(self, launch: Launch, end: ir.Operation, constants: Constants) -> None:
         code, splicer = Code(), self.views.splicer
         for buffer in launch.buffers:
             if buffer.root is None and buffer.role is Role.TEMPORARY:
                 self.allocate(buffer, end)
 
         def pointer_of(buffer: Buffer) -> str:
-            if buffer.root is None:
-                return code.pure(f"llvm.mlir.addressof @{constant(buffer)} : {POINTER}")
+            if symbol := constants.symbol(buffer):
+                return code.pure(f"llvm.mlir.addressof @{symbol} : {POINTER}")
             return address_of(code, splicer.name(buffer.root), buffer.root.type)
 
         launch.emit(code, pointer_of)

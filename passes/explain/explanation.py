@@ -15,6 +15,7 @@ from ..bufferize import BufferizePass
 from ..bufferize.report import Entry, Outcome
 from ..codegen.arena import Interval, peak_bytes
 from ..codegen.code import Library
+from ..codegen.constants import Constants
 from ..codegen.frame import Signature
 from ..codegen.lowering import build_drivers
 from ..codegen.options import Options
@@ -109,7 +110,9 @@ def explain_source(unit: Compilation, passes: list[ModulePass]) -> Explanation:
         public = [function.sym_name.data for function in public_functions(unit.xdsl())]
         module = clone_module(unit.mlir())
         try:
-            drivers = build_drivers(module, {name: name for name in public}, Options(), Library())
+            drivers = build_drivers(
+                module, {name: name for name in public}, Options(), Library(Constants())
+            )
         except Error:
             drivers = {}  # What cannot run natively has no arena, but still an explanation.
         signatures = [driver.signature for driver in drivers.values()]
