@@ -84,15 +84,19 @@ def located_errors() -> Iterator[None]:
         raise (Error.of(found) if found else Error(error.message)) from None
 
 
-def run_passes(module: ir.Module, pipeline: str) -> None:
+def run_passes(module: ir.Module, pipeline: str, verify_each: bool = True) -> None:
+    """Without `verify_each`, which is slow on long pipelines, only the outcome is verified."""
     anchored = re.match(r"\s*(builtin\.module|any)\s*\(", pipeline)
     try:
         manager = PassManager.parse(pipeline if anchored else f"builtin.module({pipeline})")
     except ValueError as error:
         reason = str(error).strip().splitlines()[0].rpartition("error: ")[2]
         raise Error(f"invalid pass pipeline '{pipeline}': {reason}") from None
+    manager.enable_verifier(verify_each)
     with located_errors():
         manager.run(module.operation)
+        if not verify_each:
+            module.operation.verify()
 
 
 def run_transform(module: ir.Module, body: str) -> None:

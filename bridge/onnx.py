@@ -48,7 +48,7 @@ def import_onnx(path: Path, converter: Converter) -> ModuleOp:
     module = _import(model, str(path), owned)
     try:
         for pipeline in _PIPELINES:
-            run_passes(module, _adapted(expand_pipeline(pipeline)))
+            run_passes(module, _adapted(expand_pipeline(pipeline)), verify_each=False)
         for op in find_ops(module, lambda name: name.startswith(("torch.", "torch_c."))):
             raise Error(f"{op.name} has no lowering", position_of(op.location))
     except Error as error:

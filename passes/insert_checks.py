@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from ..dialect.canonical.edit import CHECKED
 from ..dialect.checks import emit_checks, is_static
 from ..dialect.constants import OpaqueAttr
+from ..dialect.contents import contents_of
 from ..dialect.diagnostics import Error
 from ..dialect.emitter import Emitter, is_provable
 from ..dialect.extents import Extents, kept_dimensions
@@ -26,6 +27,7 @@ from ..dialect.values import (
     is_structured,
     is_tensor,
     name_of,
+    producer,
     shape_of,
 )
 from .base import functions
@@ -212,11 +214,20 @@ def _index_range(expression: AffineExpr, sizes: list[Poly], emit: Emitter) -> tu
     return emit.extents.integer(bounds[0]), emit.extents.integer(bounds[1])
 
 
+def _check_element(op: Operation, emit: Emitter) -> None:
+    """Loads are checked when code is generated, but upstream may fold this one away before."""
+    if producer(op.operands[0], "tensor.generate") or contents_of(op.operands[0]):
+        for d, extent in enumerate(emit.extents.shape(op.operands[0])):
+            message = f"index {{}} is out of bounds in dimension {d}, which has size {{}}"
+            emit.require(emit.extents.integer(op.operands[1 + d]), "ult", extent, message)
+
+
 _CHECKS = {
     "tensor.cast": _check_cast,
     "tensor.dim": _check_dim,
     "tensor.empty": _check_extents,
     "tensor.expand_shape": _check_expand,
+    "tensor.extract": _check_element,
     "tensor.extract_slice": _check_slice,
     "tensor.generate": _check_extents,
     "tensor.insert_slice": _check_slice,

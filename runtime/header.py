@@ -80,7 +80,7 @@ def c_functions(signature: Signature, prefix: str) -> list[CFunction]:
             f"{prefix}_run",
             "Arrays are contiguous and row-major. Results must not overlap anything. The workspace"
             " must be aligned to 16 bytes, and is best aligned to 64; calls that run at the same"
-            " time each need their own. Up to `threads` threads are used, and 512 KiB of stack.",
+            " time each need their own. Up to `threads` threads are used, and 1 MiB of stack.",
             [*arguments, *results, *resources],
         ),
         CFunction(

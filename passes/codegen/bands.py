@@ -26,7 +26,7 @@ from .tiles import TileWriter, transposed_loads
 _MAX_ROW_BYTES = 32 * 1024
 _TILE_BYTES = 16 * 1024
 _STAGED_BYTES = 4 * 1024
-_MAX_NESTS = 48
+_MAX_STORES = 48
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,10 @@ def _can_join(band: Band, nest: Nest) -> int:
     nests = (*band.nests, nest)
     pairs = zip(band.nests[0].sizes[: band.shared], nest.sizes, strict=False)
     shared = [*(a == b for a, b in pairs), False].index(False)
-    buffers = nest.read_buffers | nest.written_buffers
-    if len(nests) > _MAX_NESTS or all(buffers.isdisjoint(n.written_buffers) for n in band.nests):
+    buffers = nest.read.buffers | nest.written.buffers
+    if sum(len(each.stores) for each in nests) > _MAX_STORES or all(
+        buffers.isdisjoint(n.written.buffers) for n in band.nests
+    ):
         return 0
     if any(product_of(each) or transposed_loads(each) for each in (band.nests[0], nest)):
         return 0
@@ -133,6 +135,7 @@ class BandKernel:
 
     def write(self, tasks: Tasks, writer: TileWriter, stream: bool) -> None:
         tiling, runs = self._staged_tiling() if stream else (self._tiling(_TILE_BYTES), [])
+        writer.prefetches = stream
         with tasks.each([tiling], writer) as (tile,):
             redirected: dict[Access, Access] = {}
             stages = []
@@ -165,7 +168,7 @@ class BandKernel:
     def _staged_tiling(self) -> tuple[Tiling, list[_Run]]:
         """The smallest tiles in which the streamed stores are contiguous runs."""
         count = sum(a.buffer in self.streamed for nest in self.nests for a in nest.stores)
-        for budget in (_STAGED_BYTES // min(count, 4), 512):
+        for budget in (_STAGED_BYTES // min(count + 1, 4), 512):
             tiling = self._tiling(budget)
             runs = self._runs(tiling) if tiling.loops and not self.transposes else []
             if runs and sum(run.pitch for run in runs) * tiling.block <= 4 * _MAX_ROW_BYTES // 8:
@@ -214,8 +217,8 @@ def _merge_shared_loops(band: Band) -> tuple[Sequence[Nest], int]:
 
 def streamable_results(band: Band, read_later: set[Buffer]) -> set[Buffer]:
     """The results that the band writes, each element once, and that nothing reads again."""
-    written = {b for nest in band.nests for b in nest.written_buffers if b.role is Role.RESULT}
-    written -= {b for nest in band.nests for b in nest.read_buffers}
+    written = {b for nest in band.nests for b in nest.written.buffers if b.role is Role.RESULT}
+    written -= {b for nest in band.nests for b in nest.read.buffers}
     for i, later in enumerate(band.nests):
         written -= {a.buffer for nest in band.nests[:i] for a, _ in conflicts(nest, later)}
     return {buffer for buffer in written if not buffer.escapes and buffer not in read_later}

@@ -106,7 +106,7 @@ def _orientation_cost(
     cost = 0.5 * round_up(vector.extent, width) / vector.extent * (1.4 if width == lanes else 1)
     cost *= max(1, (ROWS - 1) / broadcast.extent)
     if min(_stride(broadcast.value, name) for name in loops) > 16:
-        cost *= 1.1  # Each step reads another cache line.
+        cost *= 1.6  # Each step reads another cache line.
     if broadcast.value.op != "load":
         cost += 4 / vector.extent
     if len(nest.sizes) - 1 not in vector.loops:

@@ -28,12 +28,16 @@ def overlapping(
 
 def conflicts(earlier: Nest, later: Nest) -> Iterator[tuple[Footprint, Footprint]]:
     """Pairs of accesses, at least one a store, that may touch the same element."""
-    if _touch(earlier.written_buffers, later.read_buffers):
-        yield from overlapping(earlier.writes, later.reads)
-    if _touch(earlier.read_buffers, later.written_buffers):
-        yield from overlapping(earlier.reads, later.writes)
-    if _touch(earlier.written_buffers, later.written_buffers):
-        yield from overlapping(earlier.writes, later.writes)
+    for first, second in (
+        (earlier.written, later.read),
+        (earlier.read, later.written),
+        (earlier.written, later.written),
+    ):
+        is_quick = min(len(first.footprints), len(second.footprints)) == 1
+        if _touch(first.buffers, second.buffers) and (
+            is_quick or any(overlapping(first.hulls, second.hulls))
+        ):
+            yield from overlapping(first.footprints, second.footprints)
 
 
 def depends(earlier: Nest, later: Nest) -> bool:

@@ -44,12 +44,12 @@ def fold_constants(nests: list[Nest], written_elsewhere: set[Buffer]) -> list[Ne
     """Turns temporaries into constants, and returns the nests that are left."""
     writers: dict[Buffer, list[Nest]] = defaultdict(list)
     for nest in nests:
-        for buffer in nest.written_buffers:
+        for buffer in nest.written.buffers:
             writers[buffer].append(nest)
     read: set[Buffer] = set()
     folded: set[Nest] = set()
     for nest in nests:
-        for buffer in nest.written_buffers:
+        for buffer in nest.written.buffers:
             all_writers = writers[buffer]
             is_complete = all_writers[-1] is nest and not (
                 buffer in written_elsewhere or buffer in read
@@ -57,7 +57,7 @@ def fold_constants(nests: list[Nest], written_elsewhere: set[Buffer]) -> list[Ne
             if is_complete and (array := _evaluate_buffer(buffer, all_writers)) is not None:
                 buffer.role, buffer.contents, buffer.root = Role.CONSTANT, array.view, None
                 folded.update(all_writers)
-        read |= nest.read_buffers
+        read |= nest.read.buffers
     return [nest for nest in nests if nest not in folded]
 
 
@@ -95,8 +95,8 @@ def _broadcasts(nest: Nest) -> bool:
 
 def _is_foldable(nest: Nest) -> bool:
     return (
-        len(nest.written_buffers) == 1
-        and all(buffer.contents for buffer in nest.read_buffers)
+        len(nest.written.buffers) == 1
+        and all(buffer.contents for buffer in nest.read.buffers)
         and all(poly.names <= nest.loops.keys() for poly in nest.polynomials)
         and nest.count.constant is not None
         and all(_is_inside(each.span(), each.buffer) for each in (*nest.reads, *nest.writes))

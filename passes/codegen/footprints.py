@@ -5,6 +5,7 @@ Only extents, whose names start with "n", are known not to be negative.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -111,3 +112,29 @@ def may_alias(first: Buffer, second: Buffer) -> bool:
         a.role is Role.UNKNOWN and (b.role is Role.UNKNOWN or b.escapes)
         for a, b in ((first, second), (second, first))
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Several footprints, with summaries that spare comparing them one by one."""
+
+    footprints: list[Footprint]
+
+    @cached_property
+    def buffers(self) -> set[Buffer]:
+        return {each.buffer for each in self.footprints}
+
+    @cached_property
+    def hulls(self) -> list[Footprint]:
+        """Footprints that differ by a constant become one, which also covers what lies between."""
+        alike: dict[object, list[Footprint]] = defaultdict(list)
+        for each in self.footprints:
+            varying = each.access.address - each.offset.terms.get((), 0)
+            alike[each.buffer, varying, tuple(each.loops.items())].append(each)
+        return [group[0] if len(group) == 1 else _hull(group) for group in alike.values()]
+
+
+def _hull(group: list[Footprint]) -> Footprint:
+    first, *_, last = sorted(group, key=lambda each: each.offset.terms.get((), 0))
+    access = Access(first.buffer, first.access.address + Poly.of("between"))
+    return Footprint(access, {**first.loops, "between": last.offset - first.offset + 1})

@@ -9,7 +9,7 @@ from .inlining import inline_producers
 from .nests import Nest, common_space
 from .seams import MAX_INTERLEAVE, cut_at_seams, unroll_narrow_loops, unroll_short_reductions
 
-_MAX_NODES = 400
+_MAX_NODES = 200
 _MAX_STORES = 32
 
 
@@ -47,7 +47,7 @@ def fuse(nests: list[Nest], siblings: bool) -> list[Nest]:
 def _is_related(earlier: Nest, later: Nest, siblings: bool) -> bool:
     if earlier.count != later.count:
         return False
-    if not earlier.written_buffers.isdisjoint(later.read_buffers):
+    if not earlier.written.buffers.isdisjoint(later.read.buffers):
         return True
     return siblings and _share_traffic(earlier, later)
 
@@ -61,14 +61,22 @@ def _share_traffic(first: Nest, second: Nest) -> bool:
         return True
     innermost = f"i{len(second.sizes) - 1}"
     return any(
-        access.buffer in first.written_buffers
+        access.buffer in first.written.buffers
         and 1 < guess(access.address.coefficient(innermost)) <= MAX_INTERLEAVE
         for access in second.stores
     )
 
 
 def _merge(earlier: Nest, later: Nest, siblings: bool) -> Nest | None:
-    if (earlier.reductions and later.reductions) or not (pair := common_space(earlier, later)):
+    lasting = {
+        access for access in (*earlier.stores, *later.stores) if not is_private(access.buffer)
+    }
+    is_full = len(lasting) > _MAX_STORES or len(earlier.nodes) + len(later.nodes) > _MAX_NODES
+    if (
+        is_full
+        or (earlier.reductions and later.reductions)
+        or not (pair := common_space(earlier, later))
+    ):
         return None
     earlier, later = pair
     found = list(conflicts(earlier, later))
@@ -88,6 +96,4 @@ def _merge(earlier: Nest, later: Nest, siblings: bool) -> Nest | None:
         return earlier.stores.get(expr.data) if expr.op == "load" else None
 
     later = later.rewrite(forward)
-    merged = Nest(earlier.sizes, {**earlier.stores, **later.stores}, earlier.checks + later.checks)
-    lasting = sum(not is_private(access.buffer) for access in merged.stores)
-    return merged if len(merged.nodes) <= _MAX_NODES and lasting <= _MAX_STORES else None
+    return Nest(earlier.sizes, {**earlier.stores, **later.stores}, earlier.checks + later.checks)

@@ -45,7 +45,7 @@ def _value_of(read: Footprint, before: list[Nest], may_compute: bool) -> tuple[E
     """What `read` finds, in the reader's variables, and the nest that put it there."""
     for at in reversed(range(len(before))):
         producer = before[at]
-        if read.buffer in producer.written_buffers and any(overlapping(producer.writes, [read])):
+        if read.buffer in producer.written.buffers and any(overlapping(producer.writes, [read])):
             break
     else:
         return None

@@ -19,11 +19,6 @@ from .nests import Nest
 from .tasks import Tasks
 from .tiles import TileWriter
 
-__all__ = ["KernelBuilder", "Launch"]
-
-_STREAMING_SHARE = 0.75
-"""Results bypass the cache once a kernel's traffic exceeds this share of it."""
-
 
 @dataclass
 class KernelBuilder:
@@ -48,10 +43,10 @@ class KernelBuilder:
         for step in reversed(steps):
             if isinstance(step, Band):
                 launches.append(self._band_launch(step, streamable_results(step, read_later)))
-                read_later.update(b for nest in step.nests for b in nest.read_buffers)
+                read_later.update(b for nest in step.nests for b in nest.read.buffers)
             else:
                 launches.append(self._contraction_launch(step))
-                read_later |= step.nest.read_buffers
+                read_later |= step.nest.read.buffers
         return launches[::-1]
 
     def _bands(self, nests: list[Nest]) -> list[Band]:
@@ -63,7 +58,8 @@ class KernelBuilder:
         writer = BandKernel(local, {inputs.buffers[buffer] for buffer in streamed})
         touched = {e.access: e for nest in band.nests for e in (*nest.reads, *nest.writes)}
         traffic = Poly.sum(e.count * ITEM_BYTES[e.buffer.element] for e in touched.values())
-        excess = traffic - int(self.host.last_level_cache * _STREAMING_SHARE)
+        # Streaming loses on what fits the cache.
+        excess = traffic - self.host.last_level_cache
         stream = bool(streamed) and (excess.constant or 0) > 0
         kernel = self._define(inputs, partial(writer.write, stream=stream))
         if_large = None

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ...dialect.polynomial import ZERO, Poly
 from . import expressions
-from .expressions import Access, Buffer, Expr, Reduction, walk
-from .footprints import Footprint, guess
+from .expressions import Access, Expr, Reduction, walk
+from .footprints import Footprint, Region, guess
 
 
 class Check(NamedTuple):
@@ -66,12 +66,12 @@ class Nest:
         return [Footprint(access, self.loops) for access in self.stores]
 
     @cached_property
-    def read_buffers(self) -> set[Buffer]:
-        return {read.buffer for read in self.reads}
+    def read(self) -> Region:
+        return Region(self.reads)
 
     @cached_property
-    def written_buffers(self) -> set[Buffer]:
-        return {access.buffer for access in self.stores}
+    def written(self) -> Region:
+        return Region(self.writes)
 
     @property
     def polynomials(self) -> list[Poly]:

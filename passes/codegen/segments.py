@@ -14,7 +14,8 @@ from .extraction import nest_of
 from .folding import fold_constants
 from .fusion import optimize
 from .guards import is_check
-from .kernels import KernelBuilder, Launch
+from .kernels import KernelBuilder
+from .launches import Launch
 from .nests import Nest
 from .splicing import address_of, as_index
 from .views import View, Views
@@ -88,7 +89,7 @@ class Segments:
 
     def replace(self, builder: KernelBuilder) -> None:
         touched = [
-            {b for n in s.nests.values() for b in n.read_buffers | n.written_buffers}
+            {b for n in s.nests.values() for b in n.read.buffers | n.written.buffers}
             for s in self.found
         ]
         counts = Counter(buffer for buffers in touched for buffer in buffers)

@@ -45,6 +45,8 @@ class TileWriter:
     code: Code
     library: Library
     host: Host
+    prefetches: bool = False
+    """For inputs that come from main memory, which must keep arriving while a tile is written."""
 
     def scratch(self, element: str, count: int) -> Buffer:
         return Buffer(Role.SCRATCH, element, Poly.of(count), self.code.stack(element, count))
@@ -155,6 +157,9 @@ class TileWriter:
                         self._write_body(nest, lanes.at({variable: index}, variable, step))
 
     def _write_body(self, nest: Nest, lanes: Lanes) -> None:
+        for read in nest.reads if self.prefetches and not nest.reductions else ():
+            if read.count == nest.count and lanes.stride(read.access.address) == 1:
+                vectors.prefetch(self.code, lanes.pointer(read.access))
         for check in nest.checks:
             self._write_check(check.code, lanes.evaluate(check.operands), lanes.width)
         if any(overlapping(nest.reads, nest.writes)):

@@ -115,6 +115,15 @@ def write(
             code.store(lane(code, value, i, raw, width), target, raw, size)
 
 
+def prefetch(code: Code, pointer: str) -> None:
+    """Asks for the data one page on, where the CPU's own prefetcher does not look."""
+    ahead, options = (
+        code.pointer(pointer, 4096, "i8"),
+        "rw = 0 : i32, hint = 3 : i32, cache = 1 : i32",
+    )
+    code.line(f'"llvm.intr.prefetch"(%{ahead}) {{{options}}} : ({POINTER}) -> ()')
+
+
 def transposer(library: Library, element: str) -> str:
     """`f(source, source_pitch, target, target_pitch, rows, columns)`, counting in the source."""
     raw = {1: "i8", 2: "i16", 4: "f32", 8: "f64"}[ITEM_BYTES[element]]

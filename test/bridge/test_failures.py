@@ -127,6 +127,18 @@ def test_element_outside_a_slice_but_inside_its_source(backend):
         abut.compile(text, backend=backend)(X, 4)
 
 
+def test_element_outside_a_fill(backend):
+    text = """func.func @main(%i: index) -> f32 {
+      %ones = abut.ones : () -> tensor<3xf32>
+      %e = tensor.extract %ones[%i] : tensor<3xf32>
+      return %e : f32
+    }"""
+    program = abut.compile(text, backend=backend)
+    with pytest.raises(abut.Error, match=r":3:\d+: error: index 3 .*size 3"):
+        program(3)
+    assert program(2) == 1
+
+
 def test_slice_out_of_bounds(backend):
     text = """func.func @main(%x: tensor<6xf32>, %o: index, %n: index, %s: index) -> tensor<?xf32> {
       %r = tensor.extract_slice %x[%o] [%n] [%s] : tensor<6xf32> to tensor<?xf32>

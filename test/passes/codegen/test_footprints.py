@@ -5,7 +5,7 @@ from itertools import product
 
 from abut.dialect.polynomial import Poly
 from abut.passes.codegen.expressions import Access, Buffer, Role
-from abut.passes.codegen.footprints import Footprint
+from abut.passes.codegen.footprints import Footprint, Region
 
 BUFFER = Buffer(Role.TEMPORARY, "f32", Poly.of(1000))
 
@@ -38,6 +38,15 @@ def test_boxes_proved_apart_share_no_address():
             proved += 1
             assert all(addresses(a, n).isdisjoint(addresses(b, n)) for n in range(5))
     assert proved > 200
+
+
+def test_hulls_cover_their_footprints():
+    rng = random.Random(2)
+    for box in (random_box(rng, "i") for _ in range(100)):
+        moved = [Access(BUFFER, box.access.address + rng.randrange(-9, 9)) for _ in range(3)]
+        region = Region([Footprint(access, box.loops) for access in moved])
+        (hull,) = region.hulls
+        assert all(addresses(each, 3) <= addresses(hull, 3) for each in region.footprints)
 
 
 def test_coordinates_name_the_same_element():
