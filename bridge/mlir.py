@@ -19,6 +19,8 @@ from .registration import with_plain_names
 
 __all__ = ["ExecutionEngine", "ir"]
 
+_BODY = "abut.body"
+
 
 def _downcast_dense(attribute: ir.Attribute) -> ir.Attribute:
     """As the bindings do, except that they raise or abort on complex elements."""
@@ -166,3 +168,19 @@ def clone_module(module: ir.Module) -> ir.Module:
 def expand_pipeline(name: str) -> str:
     """The passes of a named pipeline."""
     return str(PassManager.parse(f"builtin.module({name})"))
+
+
+def merge_equal_ops(module: ir.Module) -> None:
+    """Upstream's CSE, in linear time.
+
+    It hashes an op without its body, so it would compare many linalg ops on one tensor pair by
+    pair. A passing attribute that sums up each body keeps them apart.
+    """
+    for op in find_ops(module, lambda name: name in ("linalg.generic", "linalg.map")):
+        body = op.regions[0].blocks[0]
+        owners = (defining_op(value) for inner in ops_in(body) for value in inner.operands)
+        summary = [hash(o) if o.block != body else o.name for o in owners if o is not None]
+        op.attributes[_BODY] = ir.StringAttr.get(str(summary))
+    run_passes(module, "cse")
+    for op in find_ops(module, lambda name: name in ("linalg.generic", "linalg.map")):
+        del op.attributes[_BODY]

@@ -42,7 +42,7 @@ class CanonicalizePass(BridgedPass):
     cse: bool = False
 
     def run(self, unit: Compilation) -> None:
-        from ..bridge.mlir import run_passes
+        from ..bridge.mlir import merge_equal_ops, run_passes
         from .bufferize.guarantee import keeping_inplace
 
         with keeping_inplace(unit):
@@ -50,6 +50,8 @@ class CanonicalizePass(BridgedPass):
         changed = True
         while changed:
             with keeping_inplace(unit) as attempt:
-                run_passes(unit.mlir(), "canonicalize,cse" if self.cse else "canonicalize")
+                run_passes(unit.mlir(), "canonicalize")
+                if self.cse:
+                    merge_equal_ops(unit.mlir())
                 changed = apply_rules(unit.xdsl())
             changed = changed and attempt.kept
