@@ -160,6 +160,9 @@ class Emitter:
         lists = {"static_offsets": box.offsets, "static_sizes": box.sizes}
         lists["static_strides"] = box.strides
         static = {name: static_shape(entries) for name, entries in lists.items()}
+        # Upstream refuses a static offset at the very end, where an empty box may start.
+        pairs = zip(static["static_offsets"], shape_of(operands[-1]), strict=True)
+        static["static_offsets"] = [DYNAMIC if 0 <= end <= at else at for at, end in pairs]
         dynamic = [self.dynamic(lists[name], static[name]) for name in lists]
         properties = {name: integer_array(entries) for name, entries in static.items()}
         properties |= segments(*[1] * len(operands), *map(len, dynamic))

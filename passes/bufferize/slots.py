@@ -75,7 +75,9 @@ class Slot:
         if len(sizes) > len(self.sizes):
             view = emit.expand(self.buffer, groups, sizes, type, memref.ExpandShapeOp)
         else:
-            inferred = self._type(sizes, self._collapsed_strides(groups, strides))
+            # An extent may be static in the value's type and dynamic in the slot's.
+            merged = [Poly.product(self.sizes[d] for d in group) for group in groups]
+            inferred = self._type(merged, self._collapsed_strides(groups, strides))
             properties = {"reassociation": reassociation(groups)}
             view = emit.make(memref.CollapseShapeOp, [self.buffer], inferred, properties)
             view = view if inferred == type else emit.make(memref.CastOp, [view], type)

@@ -5,7 +5,8 @@ import programs
 import pytest
 
 
-@pytest.mark.parametrize("seed", range(40))
+# The last two have an extent that is static in one type and dynamic in another.
+@pytest.mark.parametrize("seed", [*range(40), 4043, 4650])
 def test_native(seed):
     programs.check(programs.generate(seed))
 
