@@ -60,9 +60,8 @@ class _Graph:
             outputs[:] = self._graph(*(given.get(i, x) for i, x in enumerate(inputs)))
             return [output for output in outputs if torch.is_tensor(output)]
 
-        trace = make_fx(
-            on_tensors, decompositions(), tracing_mode="fake", _allow_non_fake_inputs=True
-        )
+        table: Any = decompositions()
+        trace = make_fx(on_tensors, table, tracing_mode="fake", _allow_non_fake_inputs=True)
         module = import_graph(trace(*(inputs[i] for i in positions)))
         program = compile(module, threads=torch.get_num_threads())
 
