@@ -51,8 +51,13 @@ class Box:
 
 def kept_dimensions(op: Operation, part: SSAValue) -> list[int]:
     """The dimensions of a slice op's box that its rank-reduced `part` keeps."""
-    kept, shape = [], shape_of(part)
-    for d, size in enumerate(integers(op, "static_sizes")):
+    return match_dimensions(integers(op, "static_sizes"), shape_of(part))
+
+
+def match_dimensions(sizes: Sequence[int], shape: Sequence[int]) -> list[int]:
+    """Which of `sizes` remain in `shape`, which lacks some of their unit extents."""
+    kept: list[int] = []
+    for d, size in enumerate(sizes):
         if len(kept) < len(shape) and size == shape[len(kept)]:
             kept.append(d)
     return kept

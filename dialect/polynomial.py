@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 Monomial = tuple[str, ...]
 
@@ -151,6 +152,19 @@ def row_major_strides(shape: Iterable[Poly]) -> tuple[Poly, ...]:
         strides.append(stride)
         stride *= extent
     return tuple(reversed(strides))
+
+
+def collapsed_strides(
+    sizes: Sequence[Poly], strides: Sequence[Poly], groups: Iterable[Sequence[int]]
+) -> tuple[Poly, ...] | None:
+    """The stride of each group of dimensions as one; None unless all are provably contiguous."""
+    merged = []
+    for group in groups:
+        wide = [d for d in group if sizes[d] != 1] or group[:1]
+        if any(strides[a] != strides[b] * sizes[b] for a, b in pairwise(wide)):
+            return None
+        merged.append(strides[wide[-1]])
+    return tuple(merged)
 
 
 ZERO = Poly.of(0)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import pairwise
-
 from xdsl.ir import Operation, Use
 
 from ...dialect.extents import Extents
-from ...dialect.polynomial import ONE, Poly, row_major_strides
+from ...dialect.polynomial import ONE, Poly, collapsed_strides, row_major_strides
 from ...dialect.values import RESHAPES, integers, is_tensor, name_of
 
 Strides = tuple[Poly, ...]
@@ -31,7 +28,7 @@ def strides_across(
     finer = extents.shape(op.results[0] if expands else op.operands[0])
     groups = integers(op, "reassociation")
     if expands == backward:
-        return _merged(finer, strides, groups)
+        return collapsed_strides(finer, strides, groups)
     pairs = zip(groups, strides, strict=True)
     spread = [
         step * stride
@@ -39,16 +36,6 @@ def strides_across(
         for step in row_major_strides(finer[d] for d in group)
     ]
     return tuple(spread) if groups else (ONE,) * len(finer)
-
-
-def _merged(shape: Sequence[Poly], strides: Strides, groups: list[list[int]]) -> Strides | None:
-    merged = []
-    for group in groups:
-        wide = [d for d in group if shape[d] != 1] or group[:1]
-        if any(strides[a] != strides[b] * shape[b] for a, b in pairwise(wide)):
-            return None
-        merged.append(strides[wide[-1]])
-    return tuple(merged)
 
 
 def forced_copies(uses: list[Use], strides: Strides, at_start: bool, extents: Extents) -> list[Use]:

@@ -12,6 +12,7 @@ from .expressions import Buffer, Role
 from .frame import FRAME, Field, Layout, Parameter, extent_name, read_field, require, write_field
 from .guards import Guards, is_check
 from .kernels import KernelBuilder
+from .launches import INPUTS
 from .options import Options, UnsupportedVariantError, Variant
 from .segments import Segments
 from .slots import find_slots
@@ -203,7 +204,7 @@ class Driver:
         (inputs,) = self.splicer.insert(
             code, ops_in(self.block)[0], [(code.stack("i64", 1), POINTER)]
         )
-        self.splicer.bind("inputs", inputs)
+        self.splicer.bind(INPUTS, inputs)
         segments.replace(builder)
         words = inputs.owner.operands[0].owner
         words.attributes["value"] = ir.IntegerAttr.get(words.result.type, builder.most_inputs)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
 
 from ...bridge.elements import elements_of
 from ...bridge.mlir import defining_op, ir, ops_in
-from ...dialect.polynomial import ONE, ZERO, Poly, row_major_strides
+from ...dialect.extents import match_dimensions
+from ...dialect.polynomial import ONE, ZERO, Poly, collapsed_strides, row_major_strides
 from .expressions import Access, Buffer, Role
 from .splicing import Splicer
 
@@ -141,7 +141,7 @@ class Views:
         if op.name == "memref.subview":
             lists = [op.attributes[f"static_{name}"] for name in ("offsets", "sizes", "strides")]
             offsets, sizes, steps = [self._mixed(list(static), operands) for static in lists]
-            kept = _kept_dimensions(list(lists[1]), result.type.shape)
+            kept = match_dimensions(list(lists[1]), result.type.shape)
             strides = tuple(source.strides[d] * steps[d] for d in kept)
             return View(
                 source.buffer, source.at(offsets).address, tuple(sizes[d] for d in kept), strides
@@ -202,20 +202,7 @@ def combine(name: str, left: Poly, right: Poly) -> Poly | None:
     return left * right if sum(map(len, (*left.terms, *right.terms))) <= _MAX_TERMS else None
 
 
-def _kept_dimensions(sizes: Sequence[int], shape: Sequence[int]) -> list[int]:
-    kept: list[int] = []
-    for d, size in enumerate(sizes):
-        if len(kept) < len(shape) and size == shape[len(kept)]:
-            kept.append(d)
-    return kept
-
-
 def _collapse(source: View, groups: list[list[int]]) -> View | None:
-    sizes, strides = [], []
-    for group in groups:
-        wide = [d for d in group if source.sizes[d] != 1] or group[:1]
-        if any(source.strides[a] != source.strides[b] * source.sizes[b] for a, b in pairwise(wide)):
-            return None
-        sizes.append(Poly.product(source.sizes[d] for d in group))
-        strides.append(source.strides[wide[-1]])
-    return View(source.buffer, source.offset, tuple(sizes), tuple(strides))
+    strides = collapsed_strides(source.sizes, source.strides, groups)
+    sizes = tuple(Poly.product(source.sizes[d] for d in group) for group in groups)
+    return None if strides is None else View(source.buffer, source.offset, sizes, strides)
