@@ -48,11 +48,11 @@ if TYPE_CHECKING:
     )
     from .dialect.ops import ConcatOp, SplitOp
     from .passes.bufferize import BufferizePass
-    from .passes.canonicalize import CanonicalizePass
-    from .passes.layout import PropagateLayoutPass
-    from .passes.raising import RaisePass
-    from .passes.refine_shapes import RefineShapesPass
-    from .passes.vjp import VjpPass
+    from .passes.legalize.raising import RaisePass
+    from .passes.optimize.canonicalize import CanonicalizePass
+    from .passes.optimize.layout import PropagateLayoutPass
+    from .passes.optimize.refine_shapes import RefineShapesPass
+    from .passes.optimize.vjp import VjpPass
     from .runtime.program import Program
     from .runtime.stream import Stream
 
@@ -109,7 +109,7 @@ __all__ = [
 _MODULES = {
     "Abut": ".dialect",
     "BufferizePass": ".passes.bufferize",
-    "CanonicalizePass": ".passes.canonicalize",
+    "CanonicalizePass": ".passes.optimize.canonicalize",
     "ConcatOp": ".dialect.ops",
     "Destination": ".dialect.destinations",
     "Diagnostic": ".core.diagnostics",
@@ -118,11 +118,11 @@ _MODULES = {
     "Lowered": ".compiler.stage",
     "Program": ".runtime.program",
     "Stream": ".runtime.stream",
-    "PropagateLayoutPass": ".passes.layout",
-    "RaisePass": ".passes.raising",
-    "RefineShapesPass": ".passes.refine_shapes",
+    "PropagateLayoutPass": ".passes.optimize.layout",
+    "RaisePass": ".passes.legalize.raising",
+    "RefineShapesPass": ".passes.optimize.refine_shapes",
     "SplitOp": ".dialect.ops",
-    "VjpPass": ".passes.vjp",
+    "VjpPass": ".passes.optimize.vjp",
     "compile": ".compiler.api",
     "lower": ".compiler.stage",
     "vjp": ".dialect.gradients",

@@ -5,7 +5,7 @@ from functools import partial
 from xdsl.ir import Dialect
 from xdsl.universe import Universe
 
-from .passes.registry import PASSES, pass_named
+from .passes.driver.registry import PASSES, pass_named
 
 
 def _dialect() -> Dialect:

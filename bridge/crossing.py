@@ -14,8 +14,7 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from ..core.diagnostics import Error
 from ..dialect import Abut
-from ..dialect.destinations import Destination
-from ..dialect.values import (
+from ..dialect.analysis.values import (
     DESTINATIONS,
     INDEXING_MAPS,
     OVERWRITES,
@@ -24,6 +23,7 @@ from ..dialect.values import (
     named_op,
     walk,
 )
+from ..dialect.destinations import Destination
 from .attributes import Converter
 from .mlir import indexing_maps, ir
 from .registration import registered_name, with_plain_names

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 
 from ..core.diagnostics import Error
 from ..core.limits import MAX_AFFINE_LENGTH, MAX_NESTING
-from ..dialect.values import name_of, walk
+from ..dialect.analysis.values import name_of, walk
 from .scanning import BRACKETS, GAP, STRING, outermost
 
 _TOKEN = re.compile(

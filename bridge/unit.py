@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,8 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..core.diagnostics import Diagnostic, Error, Position
 from ..core.source import Source
+from ..dialect.analysis.values import name_of, walk
 from ..dialect.ops import ConcatOp
-from ..dialect.values import name_of, walk
 from ..dialect.verification import verify
 from .attributes import Converter
 from .crossing import demote_rejected_ops, to_upstream, to_xdsl
@@ -39,6 +40,8 @@ class Unit:
         self.weights = Weights()
         self.external_files: list[Path] = []
         """What an importer has read besides the source."""
+        self.check_buffers = bool(os.environ.get("ABUT_CHECK_BUFFERS"))
+        """Whether bufferization and the plan of memory have their results proved."""
         self._context = new_context()
         self._module: ModuleOp | ir.Module
         with self.active():

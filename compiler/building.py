@@ -13,21 +13,21 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.rewriter import Rewriter
 
+from ..backend.kernels.target import Target
+from ..backend.lowering import Generator, set_cpu
+from ..backend.memory.store import Array, Store, lift_constants
+from ..backend.options import Options
+from ..backend.support.support import support_module
+from ..backend.upstream import is_definition
 from ..bridge.mlir import ExecutionEngine, ir, located_errors, new_context, ops_named
 from ..core.serialization import encode
 from ..core.signature import ENTRY, SUPPORT, WEIGHTS, Signature, UnsupportedVariantError, Variant
 from ..core.source import Source
-from ..kernels.target import Target
-from ..passes import pipelines
-from ..passes.codegen.lowering import Generator, set_cpu
-from ..passes.codegen.options import Options
-from ..passes.codegen.store import Array, Store, lift_constants
-from ..passes.codegen.support import support_module
-from ..passes.codegen.upstream import is_definition
-from ..passes.compilation import Compilation
-from ..passes.explain.explanation import explain
-from ..passes.functions import callees, entry_function
-from ..passes.state import mark_states
+from ..dialect.analysis.functions import callees, entry_function
+from ..passes.driver import pipelines
+from ..passes.driver.compilation import Compilation
+from ..passes.driver.explanation import explain
+from ..passes.legalize.state import mark_states
 from ..runtime.artifact import Artifact, Executable
 from .loading import load
 from .request import Observer, Request

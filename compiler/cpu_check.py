@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..kernels.emit.code import POINTER, Code
-from ..kernels.target import X86_FEATURES, CpuidBit, Target
+from ..backend.kernels.emit.code import POINTER, Code
+from ..backend.kernels.target import X86_FEATURES, CpuidBit, Target
 
 FUNCTION = "abut_cpu_fits"
 ANY_CPU = 'attributes {target_cpu = "x86-64", target_features = #llvm.target_features<["+sse2"]>}'

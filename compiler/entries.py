@@ -14,15 +14,15 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
+from ..backend.kernels.target import Target
 from ..core.serialization import decode, encode
 from ..core.signature import Variant
 from ..core.source import Source
-from ..kernels.target import Target
 from ..runtime.artifact import Artifact, Executable
 from .cache import Cache
 from .request import Request
 
-_FOLDERS = ("bridge", "compiler", "core", "dialect", "importers", "kernels", "passes", "runtime")
+_FOLDERS = ("backend", "bridge", "compiler", "core", "dialect", "importers", "passes", "runtime")
 _DEPENDENCIES = ("xdsl", "torch-mlir", "numpy", "ml_dtypes")
 _READERS = {".onnx": "onnx", ".pt2": "torch"}
 

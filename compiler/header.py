@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ..backend.kernels.target import Target
 from ..core.diagnostics import Diagnostic
 from ..core.signature import Parameter, Signature, Word
-from ..kernels.target import Target
 from ..runtime.arrays import describe
 
 _C_TYPES = {

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..core.diagnostics import Error
 from ..core.source import Source
 from ..importers import conversion_for, importer_for
-from ..passes.compilation import Compilation
+from ..passes.driver.compilation import Compilation
 
 
 def load(

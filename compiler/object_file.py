@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
+from ..backend.lowering import make_standalone
+from ..backend.memory.store import Store
+from ..backend.upstream import is_definition, link
 from ..bridge.mlir import ir, ops_named
 from ..core.diagnostics import Error
 from ..core.signature import ENTRY, Signature
 from ..core.source import Source
-from ..passes.codegen.lowering import make_standalone
-from ..passes.codegen.store import Store
-from ..passes.codegen.upstream import is_definition, link
 from .api import COMPILING
 from .building import bufferized, object_code
 from .header import c_functions, header_text

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 
+from ..backend.kernels.target import Target
 from ..core.diagnostics import Error
 from ..core.pairing import Pairs, pairs_of
 from ..core.threads import usable_cpus
-from ..kernels.target import Target
 from .backends import Backend, backend_named
 
 _MAX_THREADS = 1024

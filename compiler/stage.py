@@ -7,8 +7,8 @@ from typing import Any
 
 from ..core.diagnostics import Diagnostic, Error
 from ..core.source import Source
-from ..passes.pipelines import to_level
-from ..passes.registry import LEVELS
+from ..passes.driver.pipelines import to_level
+from ..passes.driver.registry import LEVELS
 from .loading import load
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from ..backend.kernels.emit.code import FRAME, POINTER, Integer
+from ..backend.kernels.target import Target, is_x86
+from ..backend.support.frame_code import FrameCode
 from ..bridge.mlir import ir
 from ..core.polynomial import Poly
 from ..core.signature import ENTRY, Dimension, Record, Signature, Word
-from ..kernels.emit.code import FRAME, POINTER, Integer
-from ..kernels.target import Target, is_x86
-from ..passes.codegen.frame_code import FrameCode
 from . import cpu_check
 from .header import CFunction
 

@@ -35,13 +35,13 @@ from ..core.diagnostics import Error, note
 from ..core.dtypes import numpy_dtype
 from ..core.limits import MAX_OPERANDS
 from . import like_ops
+from .analysis.values import Mixed
 from .contents import Contents
 from .dtypes import element_type, is_integer
 from .emitter import Emitter
 from .ops import ConcatOp, SplitOp
 from .shapes import RuleError, positive_axis, ranked
 from .syntax import AbutOp
-from .values import Mixed
 from .verification import verify
 
 Shape = Iterable[Mixed] | Mixed

@@ -8,11 +8,11 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
 from ..core.polynomial import ZERO, Poly
-from .boxes import Box
+from .analysis.boxes import Box
+from .analysis.values import is_tensor, producer, shape_of
 from .emitter import INDEX, Emitter
 from .like_ops import CreationOp
 from .ops import ConcatOp, SplitOp, TensorOp
-from .values import is_tensor, producer, shape_of
 
 
 def is_static(op: TensorOp) -> bool:

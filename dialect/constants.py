@@ -27,8 +27,8 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ..core.dtypes import numpy_dtype
+from .analysis.values import is_tensor, producer, shape_of, type_of
 from .dtypes import signless
-from .values import is_tensor, producer, shape_of, type_of
 
 
 class Handle(ABC):

@@ -12,12 +12,7 @@ from xdsl.ir import Attribute, OpResult, SSAValue
 
 from ..core.dtypes import numpy_dtype
 from ..core.polynomial import Poly
-from .constants import Handle, OpaqueAttr, constant_value, splat_value
-from .dtypes import is_integer, signless
-from .emitter import Emitter
-from .like_ops import Empty, EmptyOp, Full, FullOp, Ones, OnesOp, Zeros, ZerosOp
-from .quantized import storage_of
-from .values import (
+from .analysis.values import (
     VIEWS,
     destinations,
     element_of,
@@ -29,6 +24,11 @@ from .values import (
     spelling,
     through_reshapes,
 )
+from .constants import Handle, OpaqueAttr, constant_value, splat_value
+from .dtypes import is_integer, signless
+from .emitter import Emitter
+from .like_ops import Empty, EmptyOp, Full, FullOp, Ones, OnesOp, Zeros, ZerosOp
+from .quantized import storage_of
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from xdsl.irdl import IRDLOperation
 from xdsl.traits import OpTrait
 
 from ..core.diagnostics import Error
+from .analysis.values import DESTINATIONS, OVERWRITES, integers, is_tensor, name_of
 from .emitter import integer_array
-from .values import DESTINATIONS, OVERWRITES, integers, is_tensor, name_of
 
 
 @dataclass(frozen=True)

@@ -30,12 +30,12 @@ from xdsl.ir.affine import AffineMap
 from xdsl.rewriter import InsertPoint
 
 from ..core.polynomial import ZERO, Poly
-from .bounds import WORD_LIMIT, greatest, is_provable
-from .boxes import Box
+from .analysis.bounds import WORD_LIMIT, greatest, is_provable
+from .analysis.boxes import Box
+from .analysis.extents import Extents
+from .analysis.values import Mixed, element_of, named_op, shape_of, walk
 from .constants import scalar_constant
-from .extents import Extents
 from .ops import CheckOp
-from .values import Mixed, element_of, named_op, shape_of, walk
 
 OpT = TypeVar("OpT", bound=Operation)
 

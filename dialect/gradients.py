@@ -11,12 +11,12 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineMap
 
 from ..core.diagnostics import Error
+from .analysis.values import element_of, name_of, shape_of, type_of
 from .contents import Contents
 from .emitter import Emitter
 from .like_ops import CreationOp, Full, ZerosLikeOp
 from .ops import ConcatOp, SplitOp
 from .shapes import RuleError, merged_type
-from .values import element_of, name_of, shape_of, type_of
 
 
 def vjp(

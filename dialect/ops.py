@@ -30,9 +30,9 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
+from .analysis.values import shape_of
 from .shapes import RuleError, check_total, concat_type, merged_type, split_types
 from .syntax import AbutOp, Keyword
-from .values import shape_of
 
 
 class TensorOp(AbutOp):

@@ -11,10 +11,10 @@ from xdsl.utils.exceptions import VerifyException
 from ..core.diagnostics import Diagnostic, Error, note
 from ..core.dtypes import numpy_dtype
 from ..core.limits import MAX_OPERANDS, MAX_RANK, MAX_TENSOR_BYTES
+from .analysis.values import declares_destinations, defined_by, name_of, walk
 from .destinations import verify_destinations
 from .shapes import RuleError
 from .syntax import AbutOp
-from .values import declares_destinations, defined_by, name_of, walk
 
 _MAX_ERRORS = 100
 

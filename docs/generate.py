@@ -4,8 +4,8 @@ import dataclasses
 import inspect
 from pathlib import Path
 
-from abut.passes.pipelines import to_level
-from abut.passes.registry import LEVELS, PASSES, pass_named
+from abut.passes.driver.pipelines import to_level
+from abut.passes.driver.registry import LEVELS, PASSES, pass_named
 
 PAGE = Path(__file__).with_name("passes.md")
 

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..core.diagnostics import Error, Position
 from ..core.source import Source
-from ..dialect.values import name_of
+from ..dialect.analysis.values import name_of
 
 if TYPE_CHECKING:
     from ..bridge.unit import Importer, Unit

@@ -1,1 +1,1 @@
-"""The passes. `registry` names them all, and `pipelines` the orders in which they run."""
+"""The passes, in a folder for each stage. `driver` names them and orders them."""

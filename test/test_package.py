@@ -13,11 +13,11 @@ from calling import EXAMPLES, ROOT, run_python
 MAY_IMPORT = {
     "core": [],
     "dialect": [],
-    "kernels": [],
     "runtime": [],
     "bridge": ["dialect"],
     "importers": ["dialect", "bridge"],
-    "passes": ["dialect", "bridge", "kernels"],
+    "backend": ["dialect", "bridge"],
+    "passes": ["dialect", "bridge", "backend"],
 }
 """Besides `core`. The layers after these may import all before them."""
 LAYERS = [*MAY_IMPORT, "compiler", "__init__.py", "universe.py", "tools"]

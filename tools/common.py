@@ -111,8 +111,8 @@ def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[str]) -> None:
 
 
 def request_of(options: argparse.Namespace, cpu: str = "native") -> Request:
+    from ..backend.kernels.target import Target
     from ..compiler.request import Request
-    from ..kernels.target import Target
 
     target = Target.named(cpu)
     dims = dict(options.dims)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..passes.registry import LEVELS, PASSES
+from ..passes.driver.registry import LEVELS, PASSES
 from .common import ArgumentParser, exit_status, print_timings, read_source, refuse_overwriting
 
 if TYPE_CHECKING:
@@ -96,14 +96,14 @@ def _pieces(source: Source, split: bool) -> Iterator[Source]:
 
 
 def _process(source: Source, options: argparse.Namespace) -> tuple[str | None, list[Diagnostic]]:
+    from ..backend.kernels.target import Target
     from ..compiler.loading import load
     from ..compiler.request import Request
     from ..core.diagnostics import Error
-    from ..kernels.target import Target
-    from ..passes.explain.explanation import explain_source, kernel_text
-    from ..passes.functions import entry_function
-    from ..passes.pipelines import parse_steps
-    from ..passes.state import mark_states
+    from ..dialect.analysis.functions import entry_function
+    from ..passes.driver.explanation import explain_source, kernel_text
+    from ..passes.driver.pipelines import parse_steps
+    from ..passes.legalize.state import mark_states
 
     passes = parse_steps(
         options.steps, bufferized=options.abut_check_buffers and not options.abut_explain

@@ -14,11 +14,11 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
 from xdsl.ir import OpResult, SSAValue
 
 from ...core.polynomial import Poly
+from ..analysis.values import element_of, integers, producer, shape_of, users
 from ..constants import constant_integer, constant_value, tensor_constant
 from ..contents import contents_of
 from ..emitter import integer_array
 from ..ops import ConcatOp, SplitOp
-from ..values import element_of, integers, producer, shape_of, users
 from .edit import Edit
 from .split import merge_parts, replace_used_parts
 

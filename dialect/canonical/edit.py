@@ -12,12 +12,12 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from ...core.polynomial import Poly
+from ..analysis.extents import Extents
+from ..analysis.values import RESHAPES, name_of, type_of, users
 from ..checks import emit_checks, is_static, split_sizes
 from ..emitter import Emitter, OpT
-from ..extents import Extents
 from ..ops import ConcatOp, SplitOp, TensorOp
 from ..shapes import RuleError, merged_type
-from ..values import RESHAPES, name_of, type_of, users
 
 CHECKED = "checked"
 """Marks an op whose run-time checks already stand before it, so that they are emitted once."""

@@ -7,11 +7,11 @@ from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Operation, SSAValue
 
+from ..analysis.values import INDEXING_MAPS, indexing_maps, is_tensor, name_of, type_of, users
 from ..contents import Contents, contents_of
 from ..dtypes import is_integer, signless
 from ..emitter import segments
 from ..like_ops import CreationOp, Full
-from ..values import INDEXING_MAPS, indexing_maps, is_tensor, name_of, type_of, users
 from .edit import Edit
 
 _VIEWS = (

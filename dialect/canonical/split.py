@@ -10,10 +10,10 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
 from xdsl.ir import SSAValue
 
 from ...core.polynomial import Poly
+from ..analysis.values import element_of, shape_of
 from ..constants import constant_integer, constant_value, splat_value, tensor_constant
 from ..contents import Contents, contents_of
 from ..ops import ConcatOp, SplitOp
-from ..values import element_of, shape_of
 from .edit import Edit
 
 

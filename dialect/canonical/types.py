@@ -8,11 +8,11 @@ from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.utils.exceptions import VerifyException
 
 from ...core.polynomial import Poly
+from ..analysis.values import element_of, is_tensor, producer, shape_of, users
 from ..constants import constant_integer
 from ..contents import Contents
 from ..like_ops import CreationOp, Empty
 from ..ops import AxisOp, TensorOp
-from ..values import element_of, is_tensor, producer, shape_of, users
 from .edit import Edit
 
 

@@ -9,8 +9,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Region
 
 from ...core.diagnostics import Error
+from ...dialect.analysis.values import DECLARED_DIMS, DECLARED_DTYPE, DECLARED_NAME
 from ...dialect.dtypes import element_type
-from ...dialect.values import DECLARED_DIMS, DECLARED_DTYPE, DECLARED_NAME
 from .builder import builder
 from .dtypes import DType
 from .tensors import Tensor, measured, tensor_type

@@ -8,7 +8,7 @@ from typing import Any
 from torch_mlir._mlir_libs import _stablehlo
 from xdsl.ir import Region
 
-from ...dialect.values import name_of
+from ...dialect.analysis.values import name_of
 from ..arrays import views
 from ..arrays.control import visit
 from ..arrays.dtypes import INT64, DType, is_float, wide

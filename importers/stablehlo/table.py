@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Operation, Region
 from ...bridge.elements import elements_of
 from ...bridge.mlir import ir
 from ...core.dtypes import numpy_dtype
-from ...dialect.values import shape_of
+from ...dialect.analysis.values import shape_of
 from ..arrays.builder import builder
 from ..arrays.dtypes import DType
 from ..arrays.scalars import Scalar

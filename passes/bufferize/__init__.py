@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..base import BridgedPass
+from ..driver.base import BridgedPass
 
 if TYPE_CHECKING:
-    from ..compilation import Compilation
+    from ..driver.compilation import Compilation
 
 
 @dataclass(frozen=True)

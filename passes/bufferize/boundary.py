@@ -21,8 +21,8 @@ from xdsl.rewriter import Rewriter
 
 from ...core.diagnostics import Error
 from ...core.polynomial import Poly
-from ...dialect.emitter import Emitter
-from ...dialect.values import (
+from ...dialect.analysis.functions import Symbols, is_private, modules
+from ...dialect.analysis.values import (
     MATERIALIZE,
     STATE,
     WRITABLE,
@@ -36,8 +36,8 @@ from ...dialect.values import (
     type_of,
     users,
 )
-from ..functions import Symbols, is_private, modules
-from ..insert_checks import check_destination
+from ...dialect.emitter import Emitter
+from ..checks.insert_checks import check_destination
 from .views import DEFAULT_SPACE, View
 
 LAYOUT = "bufferization.buffer_layout"

@@ -16,9 +16,9 @@ from ...bridge.mlir import (
     run_passes,
 )
 from ...core.diagnostics import Error
-from ...dialect.values import MEMREF_VIEWS
-from .contiguity import copy_of
-from .settlement import OWNED_COPY
+from ...dialect.analysis.values import MEMREF_VIEWS
+from .one_shot.contiguity import copy_of
+from .report.settlement import OWNED_COPY
 
 _EXITS = ("func.return", "scf.condition", "scf.yield")
 _CAST = "builtin.unrealized_conversion_cast"

@@ -14,11 +14,11 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...bridge.unit import Unit
-from ...dialect.extents import Extents
-from ..inline import InlinePass
-from ..lower_random import LowerRandomPass
+from ...dialect.analysis.extents import Extents
+from ..legalize.inline import InlinePass
+from ..legalize.lower_random import LowerRandomPass
 from .carried.carrier import carry
-from .placement import plan_blocks, prepare
+from .place.placement import plan_blocks, prepare
 
 
 @dataclass

@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...bridge.crossing import to_upstream
-from ...dialect.values import declares_destinations, name_of, walk
-from ..compilation import Compilation
-from ..legalize import legalize
-from ..lower_to_linalg import LowerChecksPass
+from ...dialect.analysis.values import declares_destinations, name_of, walk
+from ..driver.compilation import Compilation
+from ..legalize.lower_to_linalg import LowerChecksPass
+from ..optimize.prerequisites import legalize
 from .boundary import mark_arguments, results_to_out_params
 from .deallocation import deallocate
-from .hiding import hide, reveal
-from .one_shot import bufferize_rest, clean_up, modules_in, refuse_tensors
-from .placement import place_tensors, prepare
-from .settlement import Settlement
-from .storage_types import use_storage_types
-from .timeline import timeline
+from .one_shot.hiding import hide, reveal
+from .one_shot.one_shot import bufferize_rest, clean_up, modules_in, refuse_tensors
+from .one_shot.storage_types import use_storage_types
+from .place.placement import place_tensors, prepare
+from .report.settlement import Settlement
+from .report.timeline import timeline
 
 
 class Options(NamedTuple):

@@ -23,9 +23,9 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 
 from ...core.polynomial import Poly
-from ...dialect.boxes import Box
+from ...dialect.analysis.boxes import Box
+from ...dialect.analysis.values import element_of, named_op, shape_of
 from ...dialect.emitter import Emitter, reassociation, segments, static_box, static_shape
-from ...dialect.values import element_of, named_op, shape_of
 
 ALIGNMENT = 64
 DEFAULT_SPACE: Attribute = NoneAttr()

@@ -11,9 +11,9 @@ import abut
 import numpy as np
 import onnx
 import pytest
+from abut.backend.kernels.target import Target
 from abut.compiler import building, entries
 from abut.compiler.cache import Cache
-from abut.kernels.target import Target
 from abut.tools import run as abut_run
 from calling import ADD_AND_JOIN, add_and_join, numbers, run_python
 from numpy.testing import assert_array_equal

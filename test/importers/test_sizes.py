@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from abut.bridge.unit import Unit
 from abut.core.source import Source
-from abut.dialect.values import name_of
+from abut.dialect.analysis.values import name_of
 from abut.importers.arrays.builder import Builder
 from abut.importers.arrays.checks import MisfitError, require
 from abut.importers.arrays.sizes import choose, emit_extent, equal, maximum, minimum, unknown

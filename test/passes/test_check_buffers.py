@@ -3,7 +3,8 @@
 import abut
 import pytest
 from abut.bridge.mlir import ir, new_context
-from abut.passes.bufferize import decision, views
+from abut.passes.bufferize import views
+from abut.passes.bufferize.place import decision
 from abut.passes.check_buffers import check_buffers
 from buffers import bufferized
 from programs import generate

@@ -4,8 +4,8 @@ import math
 
 from abut.bridge.mlir import ops_named
 from abut.core.source import Source
-from abut.passes.compilation import Compilation
-from abut.passes.pipelines import to_level
+from abut.passes.driver.compilation import Compilation
+from abut.passes.driver.pipelines import to_level
 
 
 def bufferized(text):

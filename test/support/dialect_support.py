@@ -5,8 +5,8 @@ import re
 import abut
 import numpy as np
 from abut.core.source import Source
-from abut.passes.compilation import Compilation
-from abut.passes.pipelines import parse_steps
+from abut.passes.driver.compilation import Compilation
+from abut.passes.driver.pipelines import parse_steps
 
 BACKENDS = ("native", "reference")
 

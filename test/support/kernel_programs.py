@@ -12,7 +12,7 @@ from itertools import count
 
 import ml_dtypes
 import numpy as np
-from abut.kernels.target import Target
+from abut.backend.kernels.target import Target
 from calling import compile_for
 from guard_pages import guarded, guarded_workspaces
 

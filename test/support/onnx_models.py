@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from abut.compiler.loading import load
 from abut.core.source import Source
-from abut.dialect.values import name_of
+from abut.dialect.analysis.values import name_of
 from onnx import numpy_helper
 
 RNG = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-from abut.kernels.target import Target
+from abut.backend.kernels.target import Target
 from calling import compile_for, tensor_type
 from guard_pages import guarded, guarded_workspaces
 from numpy.lib.stride_tricks import sliding_window_view

@@ -4,9 +4,9 @@ import re
 
 import abut
 from abut.core.source import Source
-from abut.passes.compilation import Compilation
-from abut.passes.explain.explanation import explain
-from abut.passes.pipelines import for_stage
+from abut.passes.driver.compilation import Compilation
+from abut.passes.driver.explanation import explain
+from abut.passes.driver.pipelines import for_stage
 
 TYPES = "!t = tensor<8xf32>\n!w = tensor<16xf32>\n"
 TWO_PARTS = """%a = arith.negf %x : !t

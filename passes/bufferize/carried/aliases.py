@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from xdsl.ir import Block, SSAValue, Use
 
-from ....dialect.values import is_ranked, name_of
-from ..lifetimes import never_aliases
+from ....dialect.analysis.values import is_ranked, name_of
+from ..place.lifetimes import never_aliases
 
 CUTS = ("abut.split", "tensor.cast", "tensor.extract_slice")
 

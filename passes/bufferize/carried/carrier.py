@@ -18,9 +18,9 @@ from xdsl.ir import Attribute, OpResult, SSAValue
 
 from ....core.diagnostics import position_of
 from ....core.explanation import Carried, Kind
-from ....dialect.emitter import integer_array
-from ....dialect.regions import tensor_blocks
-from ....dialect.values import (
+from ....dialect.analysis.functions import routines
+from ....dialect.analysis.regions import tensor_blocks
+from ....dialect.analysis.values import (
     DECLARED_NAME,
     DEFAULTS,
     OVERWRITTEN,
@@ -34,10 +34,10 @@ from ....dialect.values import (
     producer,
     shape_of,
 )
-from ...functions import routines
-from ..reasons import Cause, Refusal
-from ..report import spelled
-from ..spaces import Spaces
+from ....dialect.emitter import integer_array
+from ..place.spaces import Spaces
+from ..report.reasons import Cause, Refusal
+from ..report.report import spelled
 from ..views import DEFAULT_SPACE
 from .circuits import Circuit
 from .defaults import Defaults

@@ -8,8 +8,15 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
-from ....dialect.regions import blocks_of, yielded
-from ....dialect.values import STATE, argument_attribute, element_of, is_tensor, name_of, shape_of
+from ....dialect.analysis.regions import blocks_of, yielded
+from ....dialect.analysis.values import (
+    STATE,
+    argument_attribute,
+    element_of,
+    is_tensor,
+    name_of,
+    shape_of,
+)
 
 
 class Leg(NamedTuple):

@@ -10,10 +10,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from ....core.polynomial import Poly
+from ....dialect.analysis.extents import Extents
+from ....dialect.analysis.values import (
+    DECLARED_DIMS,
+    STATE,
+    argument_attribute,
+    is_tensor,
+    producer,
+    walk,
+)
 from ....dialect.checks import comparison_of
-from ....dialect.extents import Extents
 from ....dialect.ops import CheckOp
-from ....dialect.values import DECLARED_DIMS, STATE, argument_attribute, is_tensor, producer, walk
 from .circuits import Circuit
 
 Node = Poly | str

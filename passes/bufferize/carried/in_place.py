@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from xdsl.ir import Block, OpResult, SSAValue, Use
 
-from ....dialect.regions import BRANCHES, blocks_of, yielded
-from ....dialect.values import (
+from ....dialect.analysis.regions import BRANCHES, blocks_of, yielded
+from ....dialect.analysis.values import (
     RESHAPES,
     destination_positions,
     indexing_maps,
     is_structured,
     name_of,
 )
-from ..lifetimes import writes_each_element_once
-from ..reasons import Cause, Refusal
+from ..place.lifetimes import writes_each_element_once
+from ..report.reasons import Cause, Refusal
 from .circuits import Circuit
 from .survey import Survey
 

@@ -15,9 +15,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ....dialect.analysis.extents import Extents
+from ....dialect.analysis.regions import yielded
 from ....dialect.emitter import Emitter
-from ....dialect.extents import Extents
-from ....dialect.regions import yielded
 
 
 class Rewiring:

@@ -15,13 +15,13 @@ from enum import Flag, auto
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ....core.polynomial import ZERO, Poly
-from ....dialect.boxes import Box
+from ....dialect.analysis.boxes import Box
+from ....dialect.analysis.regions import BRANCHES, blocks_of, yielded
+from ....dialect.analysis.values import is_tensor, name_of, producer, shape_of
 from ....dialect.checks import boxes_of
 from ....dialect.emitter import Emitter
-from ....dialect.regions import BRANCHES, blocks_of, yielded
-from ....dialect.values import is_tensor, name_of, producer, shape_of
-from ..assembly import Assembly, Piece, assembly_of
-from ..reasons import Cause, Refusal
+from ..place.assembly import Assembly, Piece, assembly_of
+from ..report.reasons import Cause, Refusal
 from .aliases import CUTS, reads
 from .circuits import Circuit
 from .survey import Survey

@@ -8,11 +8,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ....core.polynomial import Poly
+from ....dialect.analysis.extents import Extents
 from ....dialect.checks import comparison_of
 from ....dialect.emitter import Emitter
-from ....dialect.extents import Extents
 from ....dialect.ops import CheckOp
-from ..schedule import is_scalar
+from ..place.schedule import is_scalar
 from .circuits import Circuit, circuits_of
 
 

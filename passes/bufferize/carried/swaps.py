@@ -5,9 +5,9 @@ from __future__ import annotations
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
+from ....dialect.analysis.values import VIEWS, element_of, is_writable, producer, shape_of
 from ....dialect.contents import contents_of, is_blank
-from ....dialect.values import VIEWS, element_of, is_writable, producer, shape_of
-from ..decision import is_movable
+from ..place.decision import is_movable
 from ..views import View, storage_type
 from .circuits import Circuit
 from .survey import Survey

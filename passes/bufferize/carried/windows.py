@@ -15,14 +15,14 @@ from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ....core.polynomial import ZERO, Poly
-from ....dialect.boxes import Box
+from ....dialect.analysis.boxes import Box
+from ....dialect.analysis.regions import blocks_of
+from ....dialect.analysis.values import element_of, shape_of
 from ....dialect.emitter import INDEX, Emitter
-from ....dialect.regions import blocks_of
-from ....dialect.values import element_of, shape_of
-from ..given import Home
-from ..reasons import Cause, Refusal
-from ..report import MOVE
-from ..sizes import element_bytes
+from ..place.given import Home
+from ..report.reasons import Cause, Refusal
+from ..report.report import MOVE
+from ..report.sizes import element_bytes
 from ..views import View, storage_type
 from .routes import Branch, Change, Claim, InnerLoop, Route, Tour, all_steps
 from .work import Work

@@ -8,10 +8,10 @@ from xdsl.dialects.bufferization import AllocTensorOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....core.explanation import Carried
+from ....dialect.analysis.values import name_of
 from ....dialect.emitter import segments
-from ....dialect.values import name_of
-from ..given import Home
-from ..reasons import Refusal
+from ..place.given import Home
+from ..report.reasons import Refusal
 from ..views import View
 from .aliases import aliases
 from .rewiring import Rewiring

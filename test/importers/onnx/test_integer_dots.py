@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from abut.kernels.target import is_x86
+from abut.backend.kernels.target import is_x86
 from abut.tools.opt import main
 from onnx_models import RNG, save
 

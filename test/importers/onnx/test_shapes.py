@@ -3,8 +3,8 @@
 import abut
 import numpy as np
 import pytest
-from abut.dialect.extents import Extents
-from abut.dialect.values import name_of
+from abut.dialect.analysis.extents import Extents
+from abut.dialect.analysis.values import name_of
 from onnx_models import assert_close, floats, imported, op_counts, save
 
 HEADS = """g (float[B,S,12] x) => (float[B,S,3,4] y)

@@ -1,0 +1,1 @@
+"""Code generation takes a function on memrefs to the LLVM dialect."""

@@ -1,0 +1,86 @@
+"""The innermost loops of a product, with a block of sums held in registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ....core.polynomial import ZERO, Poly
+from ....core.signature import CACHE_LINE
+from ..ir.buffers import ITEM_BYTES, Buffer
+from ..ir.expressions import Accumulator, Expr, Load, loads
+from ..ir.variables import Loops, reduced
+from ..schedule.products import DEPTH_LOOPS
+from ..schedule.steps import Multiply
+from ..target import Target
+from . import vectors
+from .code import Code, vector_type
+from .lanes import Lanes
+
+
+def multiply(routine: Multiply, code: Code, target: Target) -> None:
+    """All rows with one panel: in the tallest blocks first, and the rest in shorter ones."""
+    kernel, done, rows = _Microkernel(routine, code, target), ZERO, Poly.of("rows")
+    for height in routine.heights:
+        end = rows - code.remainder(rows - done, height)
+        with code.loop(done, end, height) as row:
+            kernel.block(row, height)
+        done = Poly.of(code.integer(end))
+
+
+@dataclass(frozen=True)
+class _Microkernel:
+    routine: Multiply
+    code: Code
+    target: Target
+
+    def block(self, row: Poly, height: int) -> None:
+        routine, code, element = self.routine, self.code, self.routine.update.type
+        type, size = vector_type(element, routine.lanes), ITEM_BYTES[element]
+        count = height * routine.vectors
+        first = code.pointer("sums", row * routine.vectors * routine.lanes, element)
+        places = [code.pointer(first, i * routine.lanes, element) for i in range(count)]
+        initial = code.choose(
+            code.compare(Poly.of("accumulate"), "eq", 0),
+            [type] * count,
+            lambda: [code.constant(0, element, routine.lanes)] * count,
+            lambda: [code.load(place, type, size) for place in places],
+        )
+        bases = [self.row_pointers(row + i) for i in range(height)]
+        loops: Loops = {reduced(d): Poly.of(f"depth{d}") for d in range(DEPTH_LOOPS)}
+        state = [(value, type) for value in initial]
+        sums = code.fold_nest(loops, state, lambda at, now: self.step(bases, at, now))
+        for value, place in zip(sums, places, strict=True):
+            code.store(value, place, type, CACHE_LINE // 4)
+
+    def row_pointers(self, row: Poly) -> dict[Buffer, str]:
+        code, pointers = self.code, {}
+        for buffer in self.routine.tabled:
+            offset = code.load(code.pointer(f"{buffer.name}_rows", row, "i64"), "i64")
+            pointers[buffer] = code.pointer(buffer.name, Poly.of(offset), buffer.element)
+        return pointers
+
+    def step(self, bases: list[dict[Buffer, str]], at: Loops, sums: list[str]) -> list[str]:
+        routine, update = self.routine, self.routine.update
+        leaves, accumulator = loads([update]), Accumulator(update.type, (), 0)
+        panel = [leaf for leaf in leaves if leaf.access.buffer in routine.panels]
+        columns = [self.read(panel, {}, at, j * routine.lanes, 1) for j in range(routine.vectors)]
+        remaining, updated = iter(sums), []
+        for pointers in bases:
+            row = self.read([leaf for leaf in leaves if leaf not in panel], pointers, at, 0, 0)
+            for column in columns:
+                values = {**row, **column, accumulator: next(remaining)}
+                lanes = Lanes(self.code, self.target, at, width=routine.lanes, values=values)
+                updated += lanes.evaluate([update])
+        return updated
+
+    def read(
+        self, leaves: list[Load], pointers: dict[Buffer, str], at: Loops, offset: int, stride: int
+    ) -> dict[Expr, str]:
+        values: dict[Expr, str] = {}
+        for leaf in leaves:
+            buffer, address = leaf.access.moved(offset).substitute(at)
+            pointer = self.code.pointer(pointers.get(buffer, buffer.name), address, buffer.element)
+            values[leaf] = vectors.read(
+                self.code, pointer, Poly.of(stride), leaf.type, self.routine.lanes
+            )
+        return values

@@ -1,0 +1,172 @@
+"""A schedule: plain data that says how a kernel runs. Emission follows it and decides nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+from ....core.polynomial import ONE, ZERO, Poly
+from ....core.signature import LaunchSite
+from ..ir.buffers import Access, Buffer
+from ..ir.expressions import Expr
+from ..ir.nests import Nest
+from ..ir.variables import Size
+
+Argument = Access | Poly
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A loop in blocks. The steps within it know a block by its `start` and its `length`."""
+
+    name: str
+    extent: Poly
+    block: Poly
+    share: Poly = ONE
+    """The block is divided by this at run time, so that tiles stay small as their rows grow."""
+    multiple: int = 0
+    """If set, the blocks are made about equal at run time, in multiples of this."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.extent == self.block and self.share == 1
+
+    @property
+    def start(self) -> Poly:
+        return ZERO if self.is_whole else Poly.of(self.start_name)
+
+    @property
+    def length(self) -> Poly:
+        is_fixed = self.share == 1 and not self.multiple and self.extent.exact_quotient(self.block)
+        return self.block if self.is_whole or is_fixed else Poly.of(self.length_name)
+
+    @property
+    def start_name(self) -> Size:
+        return Size(f"{self.name}_start")
+
+    @property
+    def length_name(self) -> Size:
+        return Size(f"{self.name}_length")
+
+
+class Tail(Enum):
+    """What does the iterations that fill no whole vector."""
+
+    NONE = ""
+    MASKED = "masked"
+    NARROW = "narrow"
+    """One shorter vector if the count is known, or else scalars."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The loops of a nest in their order, with `width` iterations of the innermost at once."""
+
+    nest: Nest
+    width: int
+    tail: Tail
+    across: int = 0
+    """If set, each reduction is summed in this many lanes, along its own innermost loop."""
+    loads_first: bool = False
+    """Whether a store may overwrite what the same iteration reads."""
+    prefetch_bytes: int = 0
+    is_turned: bool = False
+    """Whether the next outer loop runs inside the vector loop, to keep filters in registers."""
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Runs `steps` for each combination of blocks, in order."""
+
+    cuts: tuple[Cut, ...]
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Define:
+    name: Size
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """Takes `source, source_pitch, target, target_pitch, rows, columns`, counted in the source."""
+
+    item_bytes: int
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Takes `source, target, bytes`, and copies without bringing the target into the cache."""
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """Updates a panel of sums, a block of registers at a time.
+
+    Takes `sums, rows, accumulate`, the sizes `depth0` to `depth2`, and what `update` names.
+    """
+
+    update: Expr
+    panels: tuple[Buffer, ...]
+    """The buffers that are read as vectors. All others are broadcast."""
+    tabled: tuple[Buffer, ...]
+    """Those that differ from row to row. Each comes with a table, `{name}_rows`, of offsets."""
+    heights: tuple[int, ...]
+    vectors: int
+    lanes: int
+
+
+@dataclass(frozen=True)
+class WinogradInput:
+    """Takes `source, row_stride, column_stride, rows, columns, channels, target, pitch`."""
+
+    lanes: int
+
+
+@dataclass(frozen=True)
+class WinogradOutput:
+    """Takes `source, rows, columns, target, row_stride`."""
+
+    pitch: int
+    width: int
+    lanes: int
+
+
+Routine = Transpose | Stream | Multiply | WinogradInput | WinogradOutput
+
+
+@dataclass(frozen=True)
+class Call:
+    routine: Routine
+    arguments: Mapping[str, Argument]
+
+
+Step = Sweep | Blocks | Define | Call
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Each combination of blocks is one task, which any thread may take."""
+
+    kind: str
+    cuts: tuple[Cut, ...]
+    steps: tuple[Step, ...]
+    work: Poly
+    """In scalar operations, to tell whether threads are worth waking."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    arguments: Mapping[str, Argument]
+    """What the kernel's pointers and run-time values are, in the program."""
+    site: LaunchSite
+    may_fail: bool
+    gate: Poly = ONE
+    """It runs only if this is positive, which chooses between kernels at run time."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [each.buffer for each in self.arguments.values() if isinstance(each, Access)]

@@ -1,0 +1,224 @@
+"""Products of bytes with 8-bit or 4-bit weights, four terms at a time.
+
+The dot instructions multiply unsigned with signed bytes, so the weights w are shifted to the range
+that the activations x leave. With their zeros u and v, and over each block that has one scale:
+
+    sum (x - u)(w - v)  =  sum x(w + shift)  -  (v + shift) sum x  -  u sum (w - v)
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+
+from ....core.polynomial import Poly
+from ..ir import expressions as e
+from ..ir.buffers import Access, Buffer, Role
+from ..ir.evaluation import Array, can_evaluate, constant_buffer, evaluate, recipe_for
+from ..ir.expressions import Accumulator, Expr, Load, Reduce, apply, convert, load, number
+from ..ir.nests import Nest, merge_loops, reorder_reduction, storing
+from ..ir.products import combined_term, products_of
+from ..ir.quantized import Quantized, quantized
+from ..ir.variables import Loops, magnitude, position_in, reduced
+from .scope import Scope
+
+_WORD = 4
+_MAX_BLOCK = 256
+"""A block is unrolled."""
+_MAX_TERMS = 2**15
+"""More could overflow an integer sum that stands for one of floats."""
+_NIBBLES = 0x0F0F0F0F
+
+
+def use_integer_dots(nests: list[Nest], scope: Scope) -> list[Nest]:
+    done = []
+    for nest in nests:
+        found = _match(nest)
+        done += found.rewritten() if found else [nest]
+    return done
+
+
+def is_integer_product(nest: Nest) -> bool:
+    return _match(nest) is not None
+
+
+def _match(nest: Nest) -> _IntegerProduct | None:
+    if len(nest.reductions) != 1 or nest.reductions[0].type not in ("i32", "f32"):
+        return None
+    if not (term := combined_term(reduction := nest.reductions[0])) or len(term.args) != 2:
+        return None
+    for factors in (term.args, term.args[::-1]):
+        x, w = map(quantized, factors)
+        if x and w and e.is_op(x.integer, "extsi", "extui") and isinstance(x.integer.args[0], Load):
+            found = _IntegerProduct(nest, reduction, x, w, x.integer.args[0].access)
+            if found.is_possible():
+                return found
+    return None
+
+
+@dataclass(frozen=True)
+class _IntegerProduct:
+    nest: Nest
+    reduction: Reduce
+    x: Quantized
+    w: Quantized
+    source: Access
+    """Of the activations."""
+
+    @cached_property
+    def blocks(self) -> Loops:
+        """The loops of the sum from one scale or zero to the next."""
+        names = self.x.block_loops | self.w.block_loops
+        return {name: size for name, size in self.reduction.loops.items() if name in names}
+
+    @cached_property
+    def terms(self) -> Loops:
+        """The other loops, in the order of the activations."""
+        names = [name for name in self.reduction.loops if name not in self.blocks]
+        names.sort(key=lambda name: -magnitude(self.source.stride(name)))
+        return {name: self.reduction.loops[name] for name in names}
+
+    @cached_property
+    def runs(self) -> tuple[list[int], Access]:
+        """Those loops merged as far as the activations allow, and the activations in them."""
+        first = len(self.blocks)
+        order = {name: Poly.of(reduced(d)) for d, name in enumerate([*self.blocks, *self.terms])}
+        source, sizes = self.source.substitute(order), [*self.blocks.values(), *self.terms.values()]
+        sizes, merged = merge_loops(reduced, sizes, [source.address], range(first, len(sizes)))
+        return [size.estimate(0) for size in sizes[first:]], source.substitute(merged)
+
+    @property
+    def has_nibbles(self) -> bool:
+        return bool(self.blocks) and self.w.high - self.w.low < 16
+
+    @property
+    def is_x_signed(self) -> bool:
+        return e.is_op(self.x.integer, "extsi")
+
+    @property
+    def shift(self) -> int:
+        if self.has_nibbles:
+            return -self.w.low
+        return 128 * (self.w.low < 0) if self.is_x_signed else -128 * (self.w.high > 127)
+
+    def loops_of(self, *values: Expr) -> Loops:
+        return {n: s for n, s in self.nest.loops.items() if any(n in v.names for v in values)}
+
+    def is_possible(self) -> bool:
+        w, count = self.w, Poly.product(self.terms.values()).constant
+        loops = {**self.loops_of(w.integer, w.zero), **self.reduction.loops}
+        if not count or not self.terms or not can_evaluate([w.integer, w.zero], loops):
+            return False
+        sizes, source = self.runs
+        is_dense = source.stride(reduced(len(self.blocks) + len(sizes) - 1)) == 1
+        if self.blocks:
+            fits = len(sizes) == 1 and count <= _MAX_BLOCK and count % (2 * _WORD) == 0
+            fits &= self.reduction.type == "f32"
+        else:
+            fits = sizes[-1] % _WORD == 0 and (self.reduction.type == "i32" or count <= _MAX_TERMS)
+        return is_dense and fits and any(p.has_constant_columns for p in products_of(self.nest))
+
+    def rewritten(self) -> list[Nest]:
+        helpers, correction = self.correction()
+        (sizes, source), type = self.runs, self.reduction.type
+        (initial,), outer = self.reduction.initials, tuple(self.blocks.values())
+        inner = reduced(len(outer) + len(sizes) - 1)
+        if self.blocks:
+            renamed = {name: Poly.of(reduced(d)) for d, name in enumerate(self.blocks)}
+            steps = [source.substitute({inner: Poly.of(at)}) for at in range(0, sizes[0], _WORD)]
+            (start,) = e.substitute([correction], renamed)
+            total = reduce(self.dot, zip(steps, self.words(), strict=True), start)
+            scaled = self.scaled(total, renamed)
+            update = apply("addf", Accumulator(type, (), 0), scaled)
+            value = Reduce(type, (initial, update), outer, (0,))
+        else:
+            step = source.substitute({inner: Poly.of(inner) * _WORD}), self.words()[0]
+            loops = tuple(map(Poly.of, [*sizes[:-1], sizes[-1] // _WORD]))
+            args = number(0, "i32"), self.dot(Accumulator("i32", (), 0), step)
+            total = apply("addi", Reduce("i32", args, loops, (0,)), correction)
+            is_float = type == "f32"
+            total = self.scaled(total, {}) if is_float else total
+            value = apply("addf" if is_float else "addi", initial, total)
+        roots = [e.replace(root, {self.reduction: value}) for root in self.nest.roots]
+        return [*helpers, self.nest.with_roots(roots, self.nest.sizes, self.nest.stores)]
+
+    def dot(self, total: Expr, step: tuple[Access, Expr]) -> Expr:
+        x, w = load(step[0], "i32"), step[1]
+        op = "nibble_dot" if self.has_nibbles else "dot"
+        return apply(op, *((w, x) if self.is_x_signed else (x, w)), total)
+
+    def scaled(self, total: Expr, renamed: Loops) -> Expr:
+        scales = e.substitute(
+            [each.scale or number(1, "f32") for each in (self.x, self.w)], renamed
+        )
+        return apply("mulf", convert("sitofp", total, "f32"), apply("mulf", *scales))
+
+    def words(self) -> list[Expr]:
+        """The shifted weights, four to an i32: those of one block, or else of one step."""
+        w, (sizes, _), shift, nibbles = self.w.integer, self.runs, self.shift, self.has_nibbles
+        columns = self.loops_of(w)
+        loops = {**columns, **self.blocks, **self.terms}
+
+        def compute() -> Array:
+            shape = [size.estimate(0) for size in loops.values()]
+            values = np.broadcast_to(
+                evaluate(w, loops).astype(np.uint8) + np.uint8(shift % 256), shape
+            )
+            if nibbles:
+                pairs = values.reshape(-1, 2, _WORD)
+                values = pairs[:, 0] | pairs[:, 1] << 4
+            return np.ascontiguousarray(values).reshape(-1).view(np.int32)
+
+        per_word = _WORD * (2 if nibbles else 1)
+        depth = [*self.blocks.values(), *map(Poly.of, [*sizes[:-1], sizes[-1] // per_word])]
+        layout = {**columns, **{reduced(d): size for d, size in enumerate(depth)}}
+        recipe = recipe_for(f"words of {per_word}, plus {shift}", [w], loops, compute)
+        count = Poly.product(layout.values()).estimate(0)
+        words = Access(constant_buffer("i32", count, recipe), position_in(layout))
+        if not self.blocks:
+            return [load(words)]
+        inner = reduced(len(depth) - 1)
+        stored = [load(words.substitute({inner: Poly.of(i)})) for i in range(sizes[0] // per_word)]
+        if not nibbles:
+            return list(stored)
+        halves = [half for word in stored for half in (word, apply("shrui", word, 4))]
+        return [apply("andi", half, _NIBBLES) for half in halves]
+
+    def correction(self) -> tuple[list[Nest], Expr]:
+        """The last two terms of the formula, and the nests that they need first."""
+        x, w, helpers = self.x, self.w, []
+        total: Expr = number(0, "i32")
+        if w.zero is not number(-self.shift, "i32"):
+            helper, sums = self.sums_of_activations()
+            helpers.append(helper)
+            total = apply("muli", sums, apply("subi", -self.shift, w.zero))
+        if x.zero is not number(0, "i32"):
+            total = apply("subi", total, apply("muli", x.zero, self.sums_of_weights()))
+        return helpers, total
+
+    def sums_of_activations(self) -> tuple[Nest, Expr]:
+        loops = {**self.loops_of(self.x.integer), **self.blocks}
+        buffer = Buffer(Role.TEMPORARY, "i32", Poly.product(loops.values()))
+        target = Access(buffer, position_in(loops))
+        helper = storing(self.x.integer, target, loops)
+        args = number(0, "i32"), apply("addi", Accumulator("i32", (), 0), helper.roots[0])
+        sums = reorder_reduction(Reduce("i32", args, self.reduction.sizes, (0,)), list(self.terms))
+        helper = helper.with_stores(dict.fromkeys(helper.stores, sums)).normalize()
+        return replace(helper, origins=self.nest.origins), load(target)
+
+    def sums_of_weights(self) -> Expr:
+        value = apply("subi", self.w.integer, self.w.zero)
+        outer = {**self.loops_of(value), **self.blocks}
+        loops = {**outer, **self.terms}
+        shape = [size.estimate(0) for size in loops.values()]
+        count = math.prod(shape[: len(outer)])
+
+        def compute() -> Array:
+            values = np.broadcast_to(evaluate(value, loops), shape)
+            return values.sum(tuple(range(len(outer), len(shape))), np.int32).reshape(count)
+
+        recipe = recipe_for(f"sums of all but {len(outer)} loops", [value], loops, compute)
+        return load(Access(constant_buffer("i32", count, recipe), position_in(outer)))

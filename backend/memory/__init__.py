@@ -1,0 +1,1 @@
+"""Where temporaries and constants are stored, and in which layout."""

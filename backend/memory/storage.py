@@ -1,0 +1,159 @@
+"""Gives each temporary its memory: a place in the workspace if possible, or else the heap."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ...bridge.mlir import ir, ops_in
+from ...core.polynomial import ZERO, Poly
+from ...core.signature import CACHE_LINE, Word
+from ...core.timeline import Interval, peak_bytes
+from ..entry.early import Early
+from ..entry.host_code import HostCode
+from ..kernels.emit.frame import read_word, write_word
+from ..kernels.ir.buffers import Buffer, Role
+from ..kernels.ir.variables import at_most
+from ..nests.segments import Segment, Segments
+from . import arena
+from .heap import KEPT, Heap, item_bytes
+
+
+@dataclass(eq=False)
+class Temporary:
+    sizes: tuple[Poly, ...]
+    type: ir.Type | str
+    source: ir.Operation
+    """Its allocation, or else the end of the segment that it was added to."""
+    steps: list[int] = field(default_factory=list)
+    segments: set[Segment] = field(default_factory=set)
+
+    @property
+    def bytes(self) -> Poly:
+        return Poly.product(self.sizes) * item_bytes(self.type)
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(min(self.steps), max(self.steps), self.bytes.constant or 0)
+
+
+class Storage:
+    def __init__(self, segments: Segments, early: Early, heap: Heap, check: bool):
+        self.segments, self.early, self.heap, self.check = segments, early, heap, check
+        self.temporaries: dict[Buffer, Temporary] = {}
+        self.offsets: dict[Buffer, Poly] = {}
+        """In the workspace, in bytes."""
+        self._find_lifetimes()
+
+    def _find_lifetimes(self) -> None:
+        """Each launch at the top level is a step, and so is each other op there, such as a loop."""
+        block, ending = self.segments.views.block, {s.end: s for s in self.segments.found}
+        steps, count = {}, 0
+        for op in ops_in(block):
+            count += len(ending[op].launches) if op in ending else 0
+            steps[op], count = count, count + 1
+
+        def step_of(op: ir.Operation) -> int:
+            while op not in steps:
+                op = op.parent.operation
+            return steps[op]
+
+        for segment in self.segments.found:
+            last, is_top = step_of(segment.end), segment.end in steps
+            for i, launch in enumerate(segment.launches, -len(segment.launches)):
+                for buffer in launch.buffers:
+                    if temporary := self._temporary(buffer, segment.end):
+                        temporary.steps.append(last + i * is_top)
+                        temporary.segments.add(segment)
+        for buffer, users in self.segments.users.items():
+            if users and (temporary := self._temporary(buffer, users[0])):
+                temporary.steps += map(step_of, users)
+                temporary.steps += [count] * (buffer in self.segments.handed_on)
+
+    def _temporary(self, buffer: Buffer, user: ir.Operation) -> Temporary | None:
+        if buffer.role is Role.TEMPORARY and buffer not in self.temporaries:
+            if (alloc := self.segments.allocation(buffer)) is None:
+                self.temporaries[buffer] = Temporary((buffer.count,), buffer.element, user)
+            else:
+                sizes = self.segments.views[alloc.result].sizes
+                self.temporaries[buffer] = Temporary(sizes, alloc.result.type, alloc)
+        return self.temporaries.get(buffer)
+
+    def is_local(self, buffer: Buffer) -> bool:
+        """Whether it can come from the heap just for the launches that use it."""
+        temporary = self.temporaries.get(buffer)
+        if not temporary or buffer in self.offsets or buffer.escapes or len(temporary.segments) > 1:
+            return False
+        return all(segment.end.block == temporary.source.block for segment in temporary.segments)
+
+    def _fits_workspace(self, buffer: Buffer, temporary: Temporary) -> bool:
+        if KEPT in temporary.source.attributes:
+            return False
+        if temporary.source.block == self.segments.views.block:
+            return self.early.knows(temporary.sizes)
+        # What a loop hands to its next iteration needs new memory each time. A size such as n - 3
+        # may make sense only in the branch that asks for it.
+        extents = self.early.boundary.argument_extents
+        are_extents = all(n.names <= extents and at_most(ZERO, n) for n in temporary.sizes)
+        return are_extents and buffer not in self.segments.handed_on
+
+    def plan_workspace(self, is_enabled: bool) -> None:
+        """Ends the early part of the function, which measures the workspace."""
+        signature, code = self.heap.signature, HostCode()
+        fitting = {
+            b: t for b, t in self.temporaries.items() if is_enabled and self._fits_workspace(b, t)
+        }
+        static = {b: t.interval for b, t in fitting.items() if t.bytes.constant is not None}
+        intervals = list(static.values())
+        planned = arena.plan_offsets(intervals)
+        if self.check:
+            arena.check_offsets(intervals, planned)
+        self.offsets = dict(zip(static, map(Poly.of, planned), strict=True))
+        signature.live_bytes, total = (
+            peak_bytes(intervals),
+            Poly.of(arena.extent(intervals, planned)),
+        )
+        dynamic = {buffer: each for buffer, each in fitting.items() if buffer not in static}
+        for each in {each.bytes: each for each in dynamic.values()}.values():
+            self.heap.require_size(code, each.sizes, each.type, each.source)
+        starts = []
+        for sharers in _bins(dynamic):
+            starts.append((sharers, code.integer(total)))
+            size = ZERO
+            for each in dict.fromkeys(dynamic[buffer].bytes for buffer in sharers):
+                size = each if size == 0 else code.maximum(size, each)
+            total = Poly.of(code.integer(total + code.ceiling(size, CACHE_LINE) * CACHE_LINE))
+        signature.workspace_bytes = total.constant
+        write_word(code, Word.WORKSPACE_BYTES, total)
+        code.check(code.compare(read_word(code, Word.MEASURE), "eq", 0), 0)
+        splicer = self.early.premises.splicer
+        values = splicer.insert(code, self.early.end, [(name, "i64") for _, name in starts])
+        for (sharers, _), value in zip(starts, values, strict=True):
+            self.offsets |= dict.fromkeys(sharers, Poly.of(splicer.word(value)))
+
+
+def _bins(temporaries: dict[Buffer, Temporary]) -> list[list[Buffer]]:
+    """Groups of buffers of dynamic size that never live together, of equal size where possible."""
+    bins: list[list[Buffer]] = []
+    ends: list[int] = []
+    sizes: dict[int, set[Poly]] = defaultdict(set)
+    for buffer, each in sorted(temporaries.items(), key=lambda pair: min(pair[1].steps)):
+        size, free = each.bytes, [i for i, end in enumerate(ends) if end < min(each.steps)]
+        at = max(
+            free, key=lambda i: (size in sizes[i], _likeness(size, sizes[i])), default=len(bins)
+        )
+        if at == len(bins):
+            bins.append([])
+            ends.append(0)
+        bins[at].append(buffer)
+        ends[at] = max(each.steps)
+        sizes[at].add(size)
+    return bins
+
+
+def _likeness(size: Poly, others: set[Poly]) -> float:
+    """A small buffer in a large bin would make the next large one open another."""
+    own, most = (
+        max(poly.estimate(64), 1) for poly in (size, max(others, key=lambda p: p.estimate(64)))
+    )
+    return min(own, most) / max(own, most)

@@ -1,0 +1,1 @@
+"""Reads the ops of a function on memrefs as loop nests."""

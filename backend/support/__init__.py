@@ -1,0 +1,1 @@
+"""The code that all programs share: failures, the heap, the thread pool and states."""

@@ -1,0 +1,1 @@
+"""Upstream's one-shot bufferization, and what keeps it from its faults."""

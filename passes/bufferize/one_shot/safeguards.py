@@ -1,0 +1,129 @@
+"""Rewrites that keep from one-shot bufferization the programs that it gets wrong."""
+
+from __future__ import annotations
+
+from xdsl.builder import Builder
+from xdsl.dialects import scf
+from xdsl.dialects.bufferization import AllocTensorOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
+from xdsl.ir.affine import AffineDimExpr
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ....core.polynomial import Poly
+from ....dialect.analysis.regions import BRANCHES, blocks_of, yielded
+from ....dialect.analysis.values import (
+    VIEWS,
+    destination_positions,
+    indexing_maps,
+    is_foreign,
+    is_tensor,
+    name_of,
+    producer,
+    shape_of,
+)
+from ....dialect.contents import contents_of
+from ....dialect.emitter import INDEX, Emitter, segments
+from ..report.report import Report
+
+
+def misses_elements(op: Operation, position: int) -> bool:
+    """Whether a linalg op may leave a part of that destination as it is, as on a diagonal."""
+    if not (maps := indexing_maps(op)):
+        return False
+    pairs = zip(maps[position].results, shape_of(op.operands[position]), strict=True)
+    indices = [index for index, extent in pairs if extent != 1]
+    return len({index for index in indices if isinstance(index, AffineDimExpr)}) < len(indices)
+
+
+def keep_missed_elements(op: Operation) -> None:
+    """One-shot copies a linalg op's destination only if the body reads it."""
+    arguments = op.regions[0].block.args
+    for position in destination_positions(op):
+        start = op.operands[position]
+        is_read = position < len(arguments) and arguments[position].first_use is not None
+        if is_read or not is_tensor(start) or not misses_elements(op, position):
+            continue
+        if contents_of(start) is None:  # A fill is made again for each op that writes it.
+            copy = Emitter.before(op).make(AllocTensorOp, [start], start.type, segments(0, 1, 0))
+            op.operands[position] = copy
+
+
+def separate_results(function: FuncOp, report: Report) -> None:
+    """One-shot lets a caller write each result, even if it is a constant or another result too."""
+    for end in (block.last_op for block in function.body.blocks):
+        if not isinstance(end, ReturnOp):
+            continue
+        taken: set[SSAValue] = set()
+        for i, value in enumerate(end.operands):
+            # It does know which results may be arguments.
+            roots = {root for root in _roots(value) if not isinstance(root, BlockArgument)}
+            is_own = all(root in report.sealed or not _is_borrowed(root) for root in roots)
+            if is_own and taken.isdisjoint(roots):
+                taken |= roots
+                continue
+            copy = Emitter.before(end).insert(
+                AllocTensorOp.create(
+                    operands=[value], result_types=[value.type], properties=segments(0, 1, 0)
+                )
+            )
+            reason = "a caller may write each result, and this one is read-only or returned twice"
+            report.expect_copy(copy, end, reason, None)
+            end.operands[i] = copy.results[0]
+
+
+def _roots(value: SSAValue) -> set[SSAValue]:
+    """The tensors whose buffer it may be, without having been written."""
+    roots, seen, pending = set(), set(), [value]
+    while pending:
+        if not is_tensor(value := pending.pop()) or value in seen:
+            continue
+        seen.add(value)
+        name = name_of(value.op) if isinstance(value, OpResult) else ""
+        if not (name in VIEWS or name in BRANCHES or name == "arith.select"):
+            roots.add(value)
+        if isinstance(value, OpResult) and name in BRANCHES:
+            pending += [yielded(block)[value.index] for block in blocks_of(value.op)]
+        elif isinstance(value, OpResult) and name in (*VIEWS, "arith.select", "func.call"):
+            pending += value.op.operands[:1] if name in VIEWS else value.op.operands
+    return roots
+
+
+def _is_borrowed(root: SSAValue) -> bool:
+    is_kept = producer(root, "arith.constant", "bufferization.to_tensor") is not None
+    return is_kept or (isinstance(root, OpResult) and is_foreign(root.op))
+
+
+def switch_by_ifs(switch: Operation) -> None:
+    """One-shot does not see that the result of an `scf.index_switch` aliases what an arm yields."""
+    emit, arms = Emitter.before(switch), [switch.detach_region(0) for _ in switch.regions]
+    numbers = [Region(Block()) for _ in arms]
+    for i, region in enumerate(numbers):
+        inner = Emitter(Builder(InsertPoint.at_end(region.block)), switch.location)
+        inner.insert(scf.YieldOp(inner.index(i)))
+    number = emit.value(
+        switch.create(
+            operands=switch.operands,
+            result_types=[INDEX],
+            properties=switch.properties,
+            attributes=switch.attributes,
+            regions=numbers,
+        )
+    )
+
+    def bisected(first: int, end: int, emit: Emitter) -> list[SSAValue]:
+        middle = (first + end) // 2
+        is_low = emit.compare(emit.extents.integer(number), "ult", Poly.of(middle))
+        low, high = arm_for(first, middle), arm_for(middle, end)
+        return list(emit.insert(scf.IfOp(is_low, switch.result_types, low, high)).results)
+
+    def arm_for(first: int, end: int) -> Region:
+        if end - first == 1:
+            return arms[first]
+        inner = Emitter(Builder(InsertPoint.at_end(block := Block())), switch.location)
+        inner.insert(scf.YieldOp(*bisected(first, end, inner)))
+        return Region(block)
+
+    if len(arms) == 1:
+        arms.append(arms[0].clone())
+    Rewriter.replace_op(switch, [], bisected(0, len(arms), emit))

@@ -1,0 +1,1 @@
+"""What placement did and why, as data for an explanation."""

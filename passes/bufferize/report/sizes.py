@@ -1,0 +1,136 @@
+"""The sizes of tensors, as formulas of the arguments' extents that an explanation can keep."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
+from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
+from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from ....core.dtypes import numpy_dtype
+from ....core.formulas import OPERATIONS, Argument, Formulas, Step, extent_name
+from ....core.polynomial import Poly
+from ....dialect.analysis.extents import Extents, Quantity
+from ....dialect.analysis.values import (
+    DECLARED_NAME,
+    KEY_ARGUMENT,
+    WINDOW,
+    argument_attribute,
+    element_of,
+    is_ranked,
+    name_of,
+    shape_of,
+    spelling,
+)
+
+
+def element_bytes(element: object) -> int:
+    """A type that is narrower than a byte takes one, as when it is lowered to LLVM."""
+    if (dtype := numpy_dtype(element)) is not None:
+        return dtype.itemsize
+    scalar = re.fullmatch(r"(complex<|vector<[\dx]*)?(?:[su]?i|b?f|tf)(\d+)\w*>?", str(element))
+    if scalar is None:
+        return 8  # A pointer.
+    lanes = (
+        2 if scalar[1] == "complex<" else math.prod(map(int, re.findall(r"\d+", scalar[1] or "")))
+    )
+    return lanes << max((int(scalar[2]) - 1).bit_length() - 3, 0)
+
+
+def static_bytes(shape: Sequence[int], element: object) -> int | None:
+    return None if DYNAMIC in shape else math.prod(shape) * element_bytes(element)
+
+
+class Sizes:
+    def __init__(self, function: FuncOp | None, extents: Extents):
+        """Only the arguments of `function` count as known."""
+        self.function, self.extents = function, extents
+        self.formulas = Formulas([], [])
+        self._known: dict[Quantity | None, Poly] = {}
+        self._bytes: dict[object, Poly | None] = {}
+        self._meanings: dict[str, Poly | None] = {}
+        if function:
+            for argument in _given(function):
+                self._add_argument(argument)
+
+    def bytes_of(self, value: SSAValue) -> Poly | None:
+        """None if it is static, or depends on more than the extents of the arguments."""
+        if self.function is None or DYNAMIC not in shape_of(value):
+            return None
+        key = (spelling(element_of(value)), *self.extents.shape(value))
+        if key not in self._bytes:
+            self._explain(count := self.extents.product(key[1:]))
+            formula = self._restated(count)
+            self._bytes[key] = formula and formula * element_bytes(key[0])
+        return self._bytes[key]
+
+    def _restated(self, poly: Poly) -> Poly | None:
+        meanings = {name: meaning for name in poly.names if (meaning := self._meanings.get(name))}
+        return poly.substitute(meanings) if len(meanings) == len(poly.names) else None
+
+    def _explain(self, poly: Poly) -> None:
+        """Finds the meaning of each name, after those of the names that it is computed from."""
+        pending, started = list(poly.names), set()
+        while pending:
+            if (name := pending[-1]) in self._meanings:
+                pending.pop()
+                continue
+            operation, operands = self._definition(name)
+            if name not in started:
+                started.add(name)
+                pending += [each for operand in operands for each in operand.names - started]
+                continue
+            restated = list(filter(None, map(self._restated, operands)))
+            if operation and len(restated) == len(operands):
+                self.formulas.steps.append(Step(name, operation, restated))
+                self._meanings[name] = Poly.of(name)
+            else:
+                self._meanings[name] = self._argument_extent(name)
+
+    def _definition(self, name: str) -> tuple[str | None, list[Poly]]:
+        if name in self.extents.abbreviations:
+            return "index_cast", [self.extents.abbreviations[name]]
+        value, dimension = self.extents.unknowns[name]
+        if dimension is not None or not isinstance(op := value.owner, Operation):
+            return None, []
+        operation = name_of(op).removeprefix("arith.")
+        if operation == "cmpi" and isinstance(
+            code := op.get_attr_or_prop("predicate"), IntegerAttr
+        ):
+            operation = CMPI_COMPARISON_OPERATIONS[code.value.data]
+        if operation not in OPERATIONS:
+            return None, []
+        return operation, [self.extents.integer(operand) for operand in op.operands]
+
+    def _argument_extent(self, name: str) -> Poly | None:
+        return self._known.get(self.extents.unknowns.get(name))
+
+    def _add_argument(self, value: BlockArgument) -> None:
+        i, name = len(self.formulas.arguments), argument_attribute(value, DECLARED_NAME)
+        shape = [None if n == DYNAMIC else n for n in shape_of(value)] if is_ranked(value) else []
+        quantities = [Quantity(value, d) for d in range(len(shape))]
+        if isinstance(window := argument_attribute(value, WINDOW), DictionaryAttr):
+            axis, length = (window.data.get(key) for key in ("axis", "length"))
+            assert isinstance(axis, IntegerAttr)
+            quantities[axis.value.data] = Quantity(value.block.args[value.index + 2])
+            shape[axis.value.data] = length.value.data if isinstance(length, IntegerAttr) else None
+        self._known |= {each: Poly.of(extent_name(i, d)) for d, each in enumerate(quantities)}
+        self.formulas.arguments.append(
+            Argument(name.data if isinstance(name, StringAttr) else f"in{i}", shape)
+        )
+
+
+def _given(function: FuncOp) -> Iterator[BlockArgument]:
+    """A caller counts neither the key, nor the start and the length of a window."""
+    arguments = iter(function.args)
+    for value in arguments:
+        if argument_attribute(value, KEY_ARGUMENT) is None:
+            yield value
+        if argument_attribute(value, WINDOW) is not None:
+            next(arguments)
+            next(arguments)

@@ -1,0 +1,1 @@
+"""Run-time checks of what the types cannot prove."""

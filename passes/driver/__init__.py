@@ -1,0 +1,1 @@
+"""The unit of compilation, the names of the passes, and the orders in which they run."""

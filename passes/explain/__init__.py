@@ -1,1 +1,0 @@
-"""What placement did, as text, JSON and a picture."""

@@ -1,0 +1,1 @@
+"""Passes that replace what later stages do not take by what they do."""

@@ -1,0 +1,84 @@
+"""Marks the arguments and the results of a function that a stream keeps between its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    FunctionType,
+    IntegerAttr,
+    MemRefType,
+    StringAttr,
+    i64,
+)
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, SSAValue
+
+from ...core.diagnostics import Error
+from ...core.pairing import Pairs, match
+from ...dialect.analysis.functions import callees
+from ...dialect.analysis.values import (
+    DECLARED_DTYPE,
+    DECLARED_NAME,
+    KEY_ARGUMENT,
+    STATE,
+    element_of,
+    is_tensor,
+    shape_of,
+)
+from ...dialect.emitter import Emitter
+
+Attributes = dict[str, Attribute]
+
+
+def mark_states(function: FuncOp, pairs: Pairs) -> None:
+    """It must come before the checks are inserted, which cover the casts that it adds."""
+    end = function.body.blocks[0].last_op
+    if len(function.body.blocks) > 1 or end is None:
+        raise Error("a function with state needs structured control flow", function)
+    if function.sym_name.data in callees(function.parent_op() or function):
+        raise Error("a function with state is a stream's alone, but this one is called", function)
+    arguments = _attributes(function.arg_attrs, len(function.args))
+    results = _attributes(function.res_attrs, len(end.operands))
+    inputs = _names([each for each in arguments if KEY_ARGUMENT not in each], "in")
+    outputs = _names(results, "out")
+    for number, (i, j) in enumerate(sorted(match(pairs, inputs, outputs).items())):
+        old, new = function.args[i], end.operands[j]
+        dtypes = arguments[i].get(DECLARED_DTYPE), results[j].get(DECLARED_DTYPE)
+        if why := _mismatch(old, new, dtypes[0] == dtypes[1]):
+            sides = f"input {inputs[i]!r} ({old.type}) with output {outputs[j]!r} ({new.type})"
+            raise Error(f"state cannot pair {sides}: {why}", old)
+        end.operands[j] = Emitter.before(end).cast(new, old.type)
+        arguments[i][STATE] = results[j][STATE] = IntegerAttr(number, i64)
+    function.arg_attrs = ArrayAttr(map(DictionaryAttr, arguments))
+    function.res_attrs = ArrayAttr(map(DictionaryAttr, results))
+    function.function_type = FunctionType.from_lists(
+        function.body.block.arg_types, end.operand_types
+    )
+
+
+def _attributes(given: ArrayAttr[DictionaryAttr] | None, count: int) -> list[Attributes]:
+    return [dict(each.data) for each in given] if given else [{} for _ in range(count)]
+
+
+def _names(attributes: Sequence[Attributes], prefix: str) -> list[str]:
+    names = (each.get(DECLARED_NAME) for each in attributes)
+    return [n.data if isinstance(n, StringAttr) else f"{prefix}{i}" for i, n in enumerate(names)]
+
+
+def _mismatch(old: SSAValue, new: SSAValue, has_same_sign: bool) -> str | None:
+    if isinstance(old.type, MemRefType):
+        return "a state is a tensor or a scalar"
+    if not (is_tensor(old) and is_tensor(new)):
+        return None if old.type == new.type and has_same_sign else "their types differ"
+    if element_of(old) != element_of(new) or not has_same_sign:
+        return "their elements differ"
+    if len(shape_of(old)) != len(shape_of(new)):
+        return "their ranks differ"
+    for d, (a, b) in enumerate(zip(shape_of(old), shape_of(new), strict=True)):
+        if a != b and DYNAMIC not in (a, b):
+            return f"dimension {d} has size {a} in one and {b} in the other"
+    return None

@@ -1,0 +1,1 @@
+"""Rewrites on tensors: canonical forms, shapes, layouts and gradients."""

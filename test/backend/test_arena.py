@@ -1,0 +1,109 @@
+import random
+import tracemalloc
+from itertools import combinations
+
+import abut
+import numpy as np
+import pytest
+from abut.backend.memory.arena import check_offsets, plan_offsets
+from abut.core.timeline import Interval, peak_bytes
+
+SIZE = 128
+MATRIX_BYTES = SIZE * SIZE * 4
+
+
+def powers(count):
+    """A chain of products, none of which can be fused into the next."""
+    body = "".join(
+        f"%p{i + 1} = linalg.matmul ins(%p{i}, %p{i} : !t, !t) outs(%zeros : !t) -> !t\n"
+        for i in range(count)
+    )
+    return f"""!t = tensor<{SIZE}x{SIZE}xf32>
+    func.func @main(%p0: !t) -> !t {{
+      %zeros = arith.constant dense<0.0> : !t
+      {body} return %p{count} : !t
+    }}"""
+
+
+@pytest.fixture(scope="module")
+def chain():
+    return abut.compile(powers(8))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_buffers_that_live_together_never_overlap(seed):
+    draw = random.Random(seed).randint
+    intervals = [Interval(t := draw(0, 30), t + draw(0, 8), draw(1, 900)) for _ in range(40)]
+    offsets = plan_offsets(intervals)
+    assert all(offset % 64 == 0 for offset in offsets)
+    for (a, at_a), (b, at_b) in combinations(zip(intervals, offsets, strict=True), 2):
+        if a.first <= b.last and b.first <= a.last:
+            assert at_a + a.bytes <= at_b or at_b + b.bytes <= at_a
+    check_offsets(intervals, offsets)
+
+
+def test_dead_buffers_are_reused():
+    intervals = [Interval(step, step + 1, 640) for step in range(6)]
+    assert plan_offsets(intervals) == [0, 640] * 3
+    assert peak_bytes(intervals) == 1280
+
+
+@pytest.mark.parametrize("offsets", [[0, 0], [0, 127], [63, 0]])
+def test_storage_that_is_reused_too_early_is_refused(offsets):
+    with pytest.raises(abut.Error, match=r"reused too early.* step 2, but is live until step 2"):
+        check_offsets([Interval(0, 2, 128), Interval(2, 3, 64)], offsets)
+
+
+def test_a_compilation_checks_its_plan(monkeypatch):
+    monkeypatch.setattr("abut.backend.memory.arena.plan_offsets", lambda all: [0] * len(all))
+    with pytest.raises(abut.Error, match="reused too early"):
+        abut.compile(powers(3))
+
+
+def test_the_arena_does_not_grow_with_a_chain(chain):
+    explanation = chain.explain()
+    assert 2 * MATRIX_BYTES <= explanation.arena_live_bytes <= explanation.arena_bytes
+    assert explanation.arena_bytes <= 3 * MATRIX_BYTES
+
+
+def test_a_warm_call_allocates_only_its_result(chain):
+    x = np.roll(np.eye(SIZE, dtype=np.float32), 1, 0)
+    x[[0, 1]] = x[[1, 0]]
+    chain(x)
+    tracemalloc.start()
+    result = chain(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_array_equal(result, np.linalg.matrix_power(x, 2**8))
+    assert peak < 1.2 * MATRIX_BYTES
+    # What native code takes from the heap is hidden from tracemalloc.
+    assert not chain._signature.uses_heap
+
+
+def test_a_branch_that_is_not_taken_needs_no_storage():
+    program = abut.compile("""
+    func.func @main(%x: tensor<?x2xf32>, %sum: tensor<2x2xf32>) -> tensor<2x2xf32> {
+      %c0 = arith.constant 0 : index
+      %c3 = arith.constant 3 : index
+      %n = tensor.dim %x, %c0 : tensor<?x2xf32>
+      %is_long = arith.cmpi sgt, %n, %c3 : index
+      %r = scf.if %is_long -> tensor<2x2xf32> {
+        %m = arith.subi %n, %c3 : index
+        %tail = tensor.extract_slice %x[3, 0] [%m, 2] [1, 1] : tensor<?x2xf32> to tensor<?x2xf32>
+        %p = linalg.matmul ins(%tail, %sum : tensor<?x2xf32>, tensor<2x2xf32>)
+            outs(%tail : tensor<?x2xf32>) -> tensor<?x2xf32>
+        %e = tensor.empty(%m) : tensor<2x?xf32>
+        %t = linalg.transpose ins(%p : tensor<?x2xf32>) outs(%e : tensor<2x?xf32>)
+            permutation = [1, 0]
+        %q = linalg.matmul ins(%t, %p : tensor<2x?xf32>, tensor<?x2xf32>)
+            outs(%sum : tensor<2x2xf32>) -> tensor<2x2xf32>
+        scf.yield %q : tensor<2x2xf32>
+      } else {
+        scf.yield %sum : tensor<2x2xf32>
+      }
+      return %r : tensor<2x2xf32>
+    }""")
+    x, start = np.arange(12, dtype=np.float32).reshape(6, 2), np.ones((2, 2), np.float32)
+    product = x[3:] + x[3:] @ start
+    np.testing.assert_array_equal(program(x, start), start + product.T @ product)
+    np.testing.assert_array_equal(program(x[:1], start), start)
