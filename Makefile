@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 export ABUT_MODELS ?= $(abspath $(VENV))/models
 EXPORT := $(abspath $(VENV))/exporters/bin
 
-.PHONY: demo test test-torch sweep-torch lint docs models bench
+.PHONY: demo test test-torch sweep-torch sweep-onnx lint docs models bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,9 @@ test-torch: $(VENV)/.installed-test $(VENV)/.installed-peers
 
 sweep-torch: $(VENV)/.installed-peers
 	$(BIN)/python test/sweeps/torch_ops.py $(VENV)/torch_ops.jsonl $(ARGS)
+
+sweep-onnx: $(VENV)/.installed-test
+	$(BIN)/python test/sweeps/onnx_nodes.py $(ARGS)
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -37,13 +40,12 @@ bench: $(VENV)/.installed-peers $(ABUT_MODELS)/.written
 	$(BIN)/python benchmarks/$(BENCH).py $(ARGS)
 
 # The exporters pin other versions than the peers do.
-$(ABUT_MODELS)/.written:
+$(ABUT_MODELS)/.written: benchmarks/models.py
 	$(PYTHON) -m venv $(VENV)/exporters
 	$(EXPORT)/pip install -q torch==2.13.0 onnx onnxscript onnxruntime pillow \
 	  transformers==4.57.6 optimum-onnx==0.1.0
 	$(EXPORT)/pip install -q --no-deps timm torchvision==0.28.0
-	$(EXPORT)/python ../shared/zoo.py $(ABUT_MODELS)
-	PYTHONPATH=../shared $(EXPORT)/python benchmarks/public_models.py $(ABUT_MODELS)
+	$(EXPORT)/python benchmarks/models.py
 	touch $@
 
 $(BIN)/python:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -10,6 +11,7 @@ import warnings
 from pathlib import Path
 
 import machine
+import models
 import numpy as np
 import report
 from systems import OWN, PEERS, SUITES, Case
@@ -19,6 +21,7 @@ from timing import MALLOC, alternating, loaded, worker
 def prepare(case):
     warnings.simplefilter("ignore")
     case.prepare()
+    return case.tolerance()
 
 
 def load(system, case):
@@ -41,7 +44,7 @@ def work():
     return {name: sum(getattr(k, name) for k in kernels) for name in ("operations", "bytes")}
 
 
-def measure(case, workers, rounds, duration):
+def measure(case, tolerance, workers, rounds, duration):
     compile_seconds, errors = {}, {}
     for name, each in workers.items():
         try:
@@ -54,9 +57,15 @@ def measure(case, workers, rounds, duration):
         "seconds": alternating({name: workers[name] for name in errors}, rounds, duration),
         "compile_seconds": compile_seconds,
         "errors": errors,
-        "inexact": [name for name, error in errors.items() if not error <= case.tolerance],
+        "inexact": [name for name, error in errors.items() if not error <= tolerance],
+        "tolerance": tolerance,
         "work": workers["abut"].submit(work).result(),
     }
+
+
+def check_out(commit, folder):
+    subprocess.run(["git", "clone", "-qn", models.ROOT, folder], check=True)
+    subprocess.run(["git", "-C", folder, "checkout", "-q", commit], check=True)
 
 
 def main():
@@ -64,6 +73,7 @@ def main():
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; by default all")
     parser.add_argument("--systems", nargs="+", default=[*OWN, *PEERS], choices=[*OWN, *PEERS])
     parser.add_argument("--cases", nargs="+", help="only these")
+    parser.add_argument("--against", metavar="COMMIT", help="also time abut as it was there")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--duration", type=float, default=0.15, help="of one round, in seconds")
     parser.add_argument("--json", type=Path, help="save the measurements")
@@ -72,17 +82,22 @@ def main():
     results, limits = {suite: {} for suite in options.suites or SUITES}, machine.limits()
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= MALLOC | {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
-        os.environ |= {"ABUT_CACHE_DIR": f"{folder}/abut", "ORT_DISABLE_TELEMETRY": "1"}
+        os.environ |= {"ABUT_CACHE_DIR": f"{folder}/cache", "ORT_DISABLE_TELEMETRY": "1"}
+        if options.against:
+            check_out(options.against, Path(folder, "earlier/abut"))
         processes = {name: worker() for name in ("", *OWN, *PEERS)}
         for suite, measured in results.items():
             cases, systems = SUITES[suite]
             names = ["abut", *(name for name in systems if name in options.systems)]
+            names += ["earlier"] * bool(options.against)
             chosen = [name for name in cases() if name in (options.cases or [name])]
             for case in (Case(name, Path(folder), suite in ("zoo", "others")) for name in chosen):
                 print(f"{suite}: {case.name} ...", end=" ", file=sys.stderr, flush=True)
-                processes[""].submit(prepare, case).result()
+                tolerance = processes[""].submit(prepare, case).result()
                 workers = {name: processes[name] for name in names}
-                measured[case.name] = measure(case, workers, options.rounds, options.duration)
+                measured[case.name] = measure(
+                    case, tolerance, workers, options.rounds, options.duration
+                )
                 print(f"{report.speedup(measured[case.name]):.2f}x", file=sys.stderr)
         for process in processes.values():
             process.shutdown()

@@ -8,7 +8,7 @@ from systems import OWN
 
 DOCS = Path(__file__).parent.parent / "docs"
 SHORTCUTS = ("dense_chain", "odd_chain")
-"""One algebraic shortcut carries these, so no mean counts them."""
+"""One algebraic shortcut carries these, so the means leave them out."""
 
 
 def speedup(case):
@@ -27,7 +27,7 @@ def _suite_table(cases, limits):
     """With `limits`, it also shows each case's error, and how near it comes to them."""
     others = list(dict.fromkeys(name for case in cases.values() for name in case["seconds"]))[1:]
     header = ["", "abut, ms", "fastest peer", *others]
-    header += ["of peak rate", "of bandwidth", "error"] if limits else []
+    header += ["of peak rate", "of bandwidth", "error", "tolerance"] if limits else []
     rows = []
     for name, case in cases.items():
         own, marks = case["seconds"]["abut"], defaultdict(str, dict.fromkeys(case["inexact"], " †"))
@@ -36,7 +36,8 @@ def _suite_table(cases, limits):
         rows[-1] += [ratios.get(each, "fails") for each in others]
         if limits:
             rows[-1] += [f"{case['work'][what] / own / most:.0%}" for what, most in limits.items()]
-            rows[-1].append(f"{case['errors']['abut']:.1e}{marks['abut']}")
+            error = f"{case['errors']['abut']:.1e}{marks['abut']}"
+            rows[-1] += [error, f"{case['tolerance']:.1e}"]
     if len(counted := [speedup(case) for name, case in cases.items() if name not in SHORTCUTS]) > 1:
         rows.append(["geometric mean", "", f"**{geometric_mean(counted):.2f}**"])
     return table(header, rows)
@@ -53,9 +54,9 @@ def comparisons(results, limits):
     return {"limits": text} | sections
 
 
-def show(sections, publish):
+def show(sections, publish, page="performance.md"):
     """Prints them, and with `publish` puts each between its two marks in the manual."""
-    page = DOCS / "performance.md"
+    page = DOCS / page
     for name, text in sections.items():
         print(f"\n{name}\n\n{text}")
         if publish:

@@ -14,9 +14,7 @@ import numpy as np
 import report
 from systems import onnxruntime_session
 
-FIRST_RELEASE = "dd09265"
-MODELS = ("minilm", "resnet50", "mobilenet_v3", "yolo", "unet", "ocr_detect")
-TOO_LARGE_FOR_THE_RELEASE = ("smollm2",)
+MODELS = ("minilm", "resnet50", "mobilenet_v3", "yolo", "unet", "ocr_detect", "smollm2")
 SCRIPT = """
 import sys, numpy as np
 model, feed = sys.argv[1], dict(np.load(sys.argv[2]))
@@ -29,7 +27,7 @@ PEER = SCRIPT.format("import onnxruntime as o; results = o.InferenceSession(mode
 
 
 def start(script, name, folder, expected, **environment):
-    """Its seconds, and its peak in MB."""
+    """Returns the seconds that a new process takes, and its peak in MB."""
     files = [models.path(name), folder / "feed.npz", folder / "result.npy"]
     command, before = [sys.executable, "-P", "-c", script, *files], time.perf_counter()
     peak = subprocess.check_output(command, env=os.environ | environment)
@@ -47,34 +45,20 @@ def measure(name, folder, rounds):
     cold, peak = start(ABUT, *case, **cache)
     runs = [(start(ABUT, *case, **cache)[0], start(PEER, *case)[0]) for _ in range(rounds)]
     cached, peer = map(statistics.median, zip(*runs, strict=True))
-    released = start(ABUT, *case, PYTHONPATH=str(folder))[0] if name in MODELS else None
-    return peer, cached, cold, released, peak, 2 * models.path(name).stat().st_size / 1e6 + 450
-
-
-def row(name, peer, cached, cold, released, *memory):
-    before = [f"{released:.1f}", f"{cold / released:.2f}"] if released else ["", ""]
-    times = [f"{peer:.2f}", f"{cached:.2f}", f"{cached / peer:.2f}", f"{cold:.1f}", *before]
-    return [name, *times, *(f"{each:.0f}" for each in memory if each is not None)]
+    times = [f"{peer:.2f}", f"{cached:.2f}", f"{cached / peer:.2f}", f"{cold:.1f}"]
+    return [name, *times, f"{peak:.0f}", f"{models.path(name).stat().st_size / 1e6:.0f}"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*MODELS, *TOO_LARGE_FOR_THE_RELEASE])
+    parser.add_argument("names", nargs="*", default=MODELS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--publish", action="store_true", help="rewrite docs/performance.md")
     options = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     with tempfile.TemporaryDirectory() as folder:
-        release = Path(folder, "abut")
-        subprocess.run(["git", "clone", "-qn", models.ROOT, release], check=True)
-        subprocess.run(["git", "-C", release, "checkout", "-q", FIRST_RELEASE], check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", release], check=True)
-        measured = {name: measure(name, Path(folder), options.rounds) for name in options.names}
-    rows = [row(name, *each) for name, each in measured.items()]
-    if common := [each[:4] for name, each in measured.items() if name in MODELS]:
-        rows.insert(len(common), row("together", *np.sum(common, axis=0)))
-    header = ["", "ONNX Runtime, s", "cached, s", "ratio", "cold, s", f"{FIRST_RELEASE}, s"]
-    header += ["ratio", "peak, MB", "bound"]
+        rows = [measure(name, Path(folder), options.rounds) for name in options.names]
+    header = ["", "ONNX Runtime, s", "cached, s", "ratio", "cold, s", "peak, MB", "file, MB"]
     report.show({"starts": report.table(header, rows)}, options.publish)
 
 

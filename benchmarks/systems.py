@@ -1,5 +1,6 @@
 """Each system turns a case into a call without arguments. All import their library when asked."""
 
+import sys
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -38,12 +39,19 @@ class Case:
     def feed(self, names):
         return self.feeds[0] if self.is_model else dict(zip(names, self.inputs, strict=True))
 
-    @property
     def tolerance(self):
-        return models.tolerance(self.name) if self.is_model else 1e-4
+        """A quantized model amplifies the last bit, so it may differ as much as its peers do."""
+        if not self.is_model:
+            return 1e-4
+        errors = [models.tolerance(self.name)]
+        if models.is_quantized(self.name):
+            plain = onnxruntime_session(self.path(".onnx"), optimized=False)
+            for run in (partial(plain.run, None), openvino(self).func):
+                errors += [self.error(run(feed), i) for i, feed in enumerate(self.feeds)]
+        return max(errors)
 
     def error(self, results, number=0):
-        """The largest in any result, as a share of that result's largest element."""
+        """The largest error in any result, as a share of that result's largest element."""
         errors = []
         with np.load(self.path(f".expected{number}.npz")) as expected:
             for got, wanted in zip(as_arrays(results), expected.values(), strict=True):
@@ -118,6 +126,12 @@ def abut(case, backend="native"):
     return partial(abut.compile(path, backend=backend, cache=False), *case.inputs)
 
 
+def earlier_abut(case):
+    """Runs the checkout that `compare.py --against` has made."""
+    sys.path.insert(0, str(case.folder / "earlier"))
+    return abut(case)
+
+
 def numpy(case):
     return partial(workloads.ALL[case.name][0], workloads.numpy_like(np), *case.inputs)
 
@@ -140,11 +154,13 @@ def xla(case):
     return lambda: function(*inputs).block_until_ready()
 
 
-def onnxruntime_session(path):
+def onnxruntime_session(path, optimized=True):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = machine.CORES, 3
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options)
 
 
@@ -197,6 +213,7 @@ OWN = {
     "abut": abut,
     "no placement": partial(abut, backend="native-unplaced"),
     "no fusion": partial(abut, backend="native-unfused"),
+    "earlier": earlier_abut,
 }
 PEERS = {
     "numpy": numpy,
@@ -208,11 +225,11 @@ PEERS = {
     "IREE": iree,
     "upstream MLIR": upstream,
 }
-RUNTIMES, ALL = ["ONNX Runtime", "OpenVINO"], [*list(OWN)[1:], *PEERS]
+RUNTIMES, ALL = ["ONNX Runtime", "OpenVINO"], ["no placement", "no fusion", *PEERS]
 # name: (what lists its cases, the systems beside abut)
 SUITES = {
-    "zoo": (models.zoo, RUNTIMES),
-    "others": (models.others, RUNTIMES),
+    "zoo": (models.ZOO.keys, RUNTIMES),
+    "others": (models.OTHERS.keys, RUNTIMES),
     "networks": (lambda: NETWORKS, RUNTIMES),
     "blocks": (lambda: BLOCKS, ["PyTorch", "Inductor"]),
     "large": (workloads.LARGE.keys, ALL),
