@@ -10,18 +10,10 @@ from typing import NamedTuple
 
 from ..backend.kernels.target import Target
 from ..core.diagnostics import Diagnostic
+from ..core.dtypes import BY_NUMPY_NAME
 from ..core.signature import Parameter, Signature, Word
 from ..runtime.arrays import describe
 
-_C_TYPES = {
-    "bool": "uint8_t",
-    "float16": "uint16_t",
-    "bfloat16": "uint16_t",
-    "float32": "float",
-    "float64": "double",
-    "complex64": "float",
-    "complex128": "double",
-}
 _ARRAYS = "Arrays are contiguous and row-major. Results must not overlap anything."
 _THREADS = "Up to `threads` threads are used, and 1 MiB of stack."
 
@@ -56,7 +48,7 @@ class CFunction:
 
 
 def _c_type(parameter: Parameter) -> str:
-    return _C_TYPES.get(parameter.dtype.name, f"{parameter.dtype.name}_t")
+    return BY_NUMPY_NAME[parameter.dtype.name].c
 
 
 def c_functions(signature: Signature, prefix: str) -> list[CFunction]:

@@ -1,47 +1,27 @@
-"""Element types as MLIR, numpy and ONNX name them."""
+"""Element types as xDSL's attributes, found by any of the names in `core/dtypes.py`."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from xdsl.context import Context
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import ComplexType, IndexType, IntegerType, Signedness
+from xdsl.dialects.builtin import IndexType, IntegerType
 from xdsl.ir import Attribute
+from xdsl.parser import Parser
 
 from ..core.diagnostics import Error
+from ..core.dtypes import ELEMENT_TYPES
 
 
-class _Row(NamedTuple):
-    element: Attribute
-    numpy_name: str
-    onnx_code: int
+def _parsed(name: str) -> Attribute:
+    return Parser(Context(), name).parse_type()
 
 
-def _unsigned(width: int) -> IntegerType:
-    return IntegerType(width, Signedness.UNSIGNED)
-
-
-_TABLE = [
-    _Row(*row)
-    for row in [
-        (builtin.i1, "bool", 9),
-        (builtin.i8, "int8", 3),
-        (builtin.i16, "int16", 5),
-        (builtin.i32, "int32", 6),
-        (builtin.i64, "int64", 7),
-        (_unsigned(8), "uint8", 2),
-        (_unsigned(16), "uint16", 4),
-        (_unsigned(32), "uint32", 12),
-        (_unsigned(64), "uint64", 13),
-        (builtin.f16, "float16", 10),
-        (builtin.bf16, "bfloat16", 16),
-        (builtin.f32, "float32", 1),
-        (builtin.f64, "float64", 11),
-        (ComplexType(builtin.f32), "complex64", 14),
-        (ComplexType(builtin.f64), "complex128", 15),
-    ]
-]
+_BY_NAME = {row.mlir: _parsed(row.mlir) for row in ELEMENT_TYPES} | {"index": IndexType()}
+_BY_NUMPY_NAME = {row.numpy: _BY_NAME[row.mlir] for row in ELEMENT_TYPES}
+_BY_ONNX_CODE = {row.onnx: _BY_NAME[row.mlir] for row in ELEMENT_TYPES}
 _UNSUPPORTED_ONNX_TYPES = {
     0: "UNDEFINED",
     8: "STRING",
@@ -64,24 +44,19 @@ def element_type(dtype: Any) -> Attribute:
     if isinstance(dtype, Attribute):
         return dtype
     if isinstance(dtype, int | np.integer) and not isinstance(dtype, bool):
-        for row in _TABLE:
-            if row.onnx_code == dtype:
-                return row.element
+        if int(dtype) in _BY_ONNX_CODE:
+            return _BY_ONNX_CODE[int(dtype)]
         name = _UNSUPPORTED_ONNX_TYPES.get(int(dtype), "unknown")
         raise Error(f"ONNX dtype code {dtype} ({name}) has no element type in abut (like L2)")
-    if isinstance(dtype, str) and dtype == "index":
-        return IndexType()
-    for row in _TABLE:
-        # Only full numpy names count: numpy would read "i8" as eight bytes.
-        if isinstance(dtype, str) and dtype in (str(row.element), row.numpy_name):
-            return row.element
-        if isinstance(dtype, type | np.dtype) and _is_named(dtype, row.numpy_name):
-            return row.element
-    raise Error(f"{dtype!r} is not an MLIR type, a supported numpy dtype or an ONNX code (like L2)")
-
-
-def _is_named(dtype: Any, name: str) -> bool:
-    return np.dtype(dtype).name == name and np.dtype(dtype).isnative
+    # Of numpy's names only the full ones count: it would read "i8" as eight bytes.
+    if isinstance(dtype, type | np.dtype) and np.dtype(dtype).isnative:
+        found = _BY_NUMPY_NAME.get(np.dtype(dtype).name)
+    else:
+        found = _BY_NAME.get(dtype, _BY_NUMPY_NAME.get(dtype)) if isinstance(dtype, str) else None
+    if found is None:
+        kinds = "an MLIR type, a supported numpy dtype or an ONNX code"
+        raise Error(f"{dtype!r} is not {kinds} (like L2)")
+    return found
 
 
 def signless(element: Attribute) -> Attribute:

@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
 from ..core.diagnostics import Diagnostic, Error, note
-from ..core.dtypes import numpy_dtype
+from ..core.dtypes import element_bytes
 from ..core.limits import MAX_OPERANDS, MAX_RANK, MAX_TENSOR_BYTES
 from .analysis.values import declares_destinations, defined_by, name_of, walk
 from .destinations import verify_destinations
@@ -59,7 +59,6 @@ def verify(root: Operation) -> None:
 def _verify_size(type: ShapedType, op: Operation) -> None:
     if type.get_num_dims() > MAX_RANK:
         raise Error(f"a value has rank {type.get_num_dims()}; the limit is {MAX_RANK}", op)
-    dtype = numpy_dtype(getattr(type, "element_type", None))
     size = math.prod(max(extent, 1) for extent in type.get_shape())
-    if (size := size * (dtype.itemsize if dtype else 1)) > MAX_TENSOR_BYTES:
+    if (size := size * element_bytes(getattr(type, "element_type", "i8"))) > MAX_TENSOR_BYTES:
         raise Error(f"{type} spans {size} bytes; the limit is {MAX_TENSOR_BYTES}", op)

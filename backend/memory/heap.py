@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...bridge.mlir import create, ir, ops_named, position_of
-from ...core.dtypes import numpy_dtype
+from ...core.dtypes import element_bytes
 from ...core.limits import MAX_TENSOR_BYTES
 from ...core.polynomial import Poly
 from ...core.signature import SHOWN_VALUES, Signature
@@ -19,12 +19,9 @@ KEPT = "abut.kept"
 """Marks an allocation that becomes a state, and so must outlast the call."""
 
 
-def item_bytes(type: ir.Type | str) -> int:
-    """Of a memref's elements, or of an element type by its name."""
-    element = getattr(type, "element_type", type)
-    if (dtype := numpy_dtype(element)) is not None:
-        return dtype.itemsize
-    return 1 << max(getattr(element, "width", 512) - 1 >> 3, 0).bit_length()
+def item_bytes(type: ir.Type) -> int:
+    """The size of an element of a memref, or of a scalar."""
+    return element_bytes(type.element_type if isinstance(type, ir.MemRefType) else type)
 
 
 def new_copy(value: ir.Value, views: Views, before: ir.Operation) -> ir.Value:

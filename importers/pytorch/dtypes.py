@@ -10,11 +10,14 @@ import torch
 from numpy.typing import NDArray
 
 from ...core.diagnostics import Error
+from ...core.dtypes import BY_NUMPY_NAME
 from ..arrays.dtypes import BFLOAT16, DType
 
-_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
-_DTYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
-_DTYPES[torch.bfloat16] = BFLOAT16
+_HARDLY_SUPPORTED = ("uint16", "uint32", "uint64")
+"""PyTorch itself has almost no ops for these."""
+_DTYPES = {
+    getattr(torch, name): np.dtype(name) for name in BY_NUMPY_NAME if name not in _HARDLY_SUPPORTED
+}
 
 
 def numpy_dtype(dtype: torch.dtype) -> DType:

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
 from xdsl.dialects.builtin import MemRefType, NoneAttr, StridedLayoutAttr
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
+from ...core.dtypes import element_bytes
 from ...core.polynomial import ONE, ZERO, Poly, row_major_strides
 from ...dialect.analysis.bounds import MAX_EXTENT
 from ...dialect.analysis.values import (
@@ -18,7 +19,6 @@ from ...dialect.analysis.values import (
     shape_of,
 )
 from ...dialect.emitter import INDEX, Emitter
-from ..bufferize.report.sizes import element_bytes
 
 _METADATA = "memref.extract_strided_metadata"
 

@@ -6,6 +6,7 @@ import abut
 import numpy as np
 import pytest
 from abut.backend.memory.arena import check_offsets, plan_offsets
+from abut.core.dtypes import element_bytes
 from abut.core.timeline import Interval, peak_bytes
 
 SIZE = 128
@@ -107,3 +108,31 @@ def test_a_branch_that_is_not_taken_needs_no_storage():
     product = x[3:] + x[3:] @ start
     np.testing.assert_array_equal(program(x, start), start + product.T @ product)
     np.testing.assert_array_equal(program(x[:1], start), start)
+
+
+def test_an_element_has_the_size_that_llvm_gives_it():
+    sizes = {"i1": 1, "i4": 1, "i24": 4, "f8E4M3FN": 1, "bf16": 2, "f80": 16, "index": 8}
+    sizes |= {"complex<f16>": 4, "vector<f32>": 4, "vector<3xf32>": 16, "vector<32xi1>": 4}
+    sizes |= {"vector<3x5xi16>": 48, "vector<16xindex>": 128, "memref<?x2xf32>": 56, "!llvm.ptr": 8}
+    assert {name: element_bytes(name) for name in sizes} == sizes
+
+
+def test_temporaries_of_wide_vectors_do_not_overlap():
+    program = abut.compile("""!v = vector<32xf32>
+    func.func @main(%x: f32, %y: f32, %i: index) -> (f32, f32) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c4 = arith.constant 4 : index
+      %a = memref.alloc() : memref<4x!v>
+      %b = memref.alloc() : memref<4x!v>
+      %xs = vector.broadcast %x : f32 to !v
+      %ys = vector.broadcast %y : f32 to !v
+      scf.for %k = %c0 to %c4 step %c1 { memref.store %xs, %a[%k] : memref<4x!v> }
+      scf.for %k = %c0 to %c4 step %c1 { memref.store %ys, %b[%k] : memref<4x!v> }
+      %p = memref.load %a[%i] : memref<4x!v>
+      %q = memref.load %b[%i] : memref<4x!v>
+      %r = vector.extract %p[0] : f32 from !v
+      %s = vector.extract %q[0] : f32 from !v
+      return %r, %s : f32, f32
+    }""")
+    assert [float(each) for each in program(1.0, 2.0, 3)] == [1.0, 2.0]

@@ -9,21 +9,13 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from ....core.dtypes import element_bytes
 from ....core.polynomial import Poly
 
-ITEM_BYTES = {
-    "i1": 1,
-    "i8": 1,
-    "i16": 2,
-    "i32": 4,
-    "i64": 8,
-    "f16": 2,
-    "bf16": 2,
-    "f32": 4,
-    "f64": 8,
-}
 HALVES = ("f16", "bf16")
 FLOATS = (*HALVES, "f32", "f64")
+ITEM_BYTES = {name: element_bytes(name) for name in ("i1", "i8", "i16", "i32", "i64", *FLOATS)}
+"""The element types that kernels compute with, and the size of each."""
 
 
 class Role(Enum):

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
+from ....core.dtypes import element_bytes
 from ....core.polynomial import ZERO, Poly
 from ....dialect.analysis.boxes import Box
 from ....dialect.analysis.regions import blocks_of
@@ -22,7 +23,6 @@ from ....dialect.emitter import INDEX, Emitter
 from ..place.given import Home
 from ..report.reasons import Cause, Refusal
 from ..report.report import MOVE
-from ..report.sizes import element_bytes
 from ..views import View, storage_type
 from .routes import Branch, Change, Claim, InnerLoop, Route, Tour, all_steps
 from .work import Work

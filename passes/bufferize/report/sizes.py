@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
@@ -12,7 +11,7 @@ from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from ....core.dtypes import numpy_dtype
+from ....core.dtypes import element_bytes
 from ....core.formulas import OPERATIONS, Argument, Formulas, Step, extent_name
 from ....core.polynomial import Poly
 from ....dialect.analysis.extents import Extents, Quantity
@@ -27,19 +26,6 @@ from ....dialect.analysis.values import (
     shape_of,
     spelling,
 )
-
-
-def element_bytes(element: object) -> int:
-    """A type that is narrower than a byte takes one, as when it is lowered to LLVM."""
-    if (dtype := numpy_dtype(element)) is not None:
-        return dtype.itemsize
-    scalar = re.fullmatch(r"(complex<|vector<[\dx]*)?(?:[su]?i|b?f|tf)(\d+)\w*>?", str(element))
-    if scalar is None:
-        return 8  # A pointer.
-    lanes = (
-        2 if scalar[1] == "complex<" else math.prod(map(int, re.findall(r"\d+", scalar[1] or "")))
-    )
-    return lanes << max((int(scalar[2]) - 1).bit_length() - 3, 0)
 
 
 def static_bytes(shape: Sequence[int], element: object) -> int | None:
