@@ -13,6 +13,7 @@ from ..bridge.mlir import (
     run_passes,
 )
 from ..core.diagnostics import Error
+from ..dialect.analysis.op_table import BRANCHES
 from .entry.exits import expand_checks
 
 STRUCTURED = (
@@ -51,7 +52,7 @@ def place_deallocations(module: ir.Module) -> None:
 
 
 def _is_repeated(op: ir.Operation) -> bool:
-    while (op := op.parent.operation).name in ("scf.if", "scf.index_switch"):
+    while (op := op.parent.operation).name in BRANCHES:
         pass
     return op.name != "func.func"
 

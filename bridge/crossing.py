@@ -14,15 +14,8 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from ..core.diagnostics import Error
 from ..dialect import Abut
-from ..dialect.analysis.values import (
-    DESTINATIONS,
-    INDEXING_MAPS,
-    OVERWRITES,
-    UNREGISTERED_NAME,
-    name_of,
-    named_op,
-    walk,
-)
+from ..dialect.analysis.values import INDEXING_MAPS, UNREGISTERED_NAME, name_of, named_op, walk
+from ..dialect.attribute_names import DESTINATIONS, OVERWRITES
 from ..dialect.destinations import Destination
 from .attributes import Converter
 from .mlir import indexing_maps, ir

@@ -12,8 +12,8 @@ from xdsl.ir import Attribute, OpResult, SSAValue
 
 from ..core.dtypes import numpy_dtype
 from ..core.polynomial import Poly
+from .analysis.op_table import VIEWS
 from .analysis.values import (
-    VIEWS,
     destinations,
     element_of,
     is_ranked,

@@ -10,7 +10,8 @@ from xdsl.irdl import IRDLOperation
 from xdsl.traits import OpTrait
 
 from ..core.diagnostics import Error
-from .analysis.values import DESTINATIONS, OVERWRITES, integers, is_tensor, name_of
+from .analysis.values import integers, is_tensor, name_of
+from .attribute_names import DESTINATIONS, OVERWRITES
 from .emitter import integer_array
 
 

@@ -15,7 +15,7 @@ from ..bridge.mlir import (
 )
 from ..bridge.unit import Unit
 from ..core.diagnostics import Error
-from ..dialect.analysis.values import DECLARED_DTYPE
+from ..dialect.attribute_names import DECLARED_DTYPE
 from .conversion import annotate, ops_of, refuse_leftovers
 
 _SIMPLIFY = (

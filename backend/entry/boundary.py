@@ -19,7 +19,7 @@ from ...core.signature import (
     Word,
     extent_name,
 )
-from ...dialect.analysis.values import (
+from ...dialect.attribute_names import (
     DECLARED_DIMS,
     DECLARED_DTYPE,
     DECLARED_NAME,

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from ...bridge.mlir import ir, ops_in, position_of
 from ...core.polynomial import ONE, ZERO, Poly
 from ...core.signature import Dimension, Record, State, Word
-from ...dialect.analysis.values import OVERWRITTEN
+from ...dialect.analysis.op_table import MEMREF_READS
+from ...dialect.attribute_names import OVERWRITTEN
 from ..kernels.emit.code import FRAME, POINTER
 from ..kernels.emit.frame import read_word, write_word
 from ..kernels.ir.buffers import Buffer, Role
@@ -16,7 +17,7 @@ from ..nests.views import View, Views, ops_outside_nests
 from .boundary import Boundary, Port
 from .host_code import HostCode
 
-_ONLY_READ = ("memref.dim", "memref.extract_", "memref.load", "scf.", "func.", "arith.select")
+_ONLY_READ = (*MEMREF_READS, "scf.", "func.", "arith.select")
 
 
 def begin_step(boundary: Boundary) -> None:

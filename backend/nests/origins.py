@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...bridge.mlir import defining_op, ir, ops_in
+from ...dialect.analysis.op_table import BRANCHES
 from ..kernels.ir.buffers import Buffer
-
-_BRANCHES = ("scf.if", "scf.index_switch")
 
 
 class Aliases:
@@ -58,7 +57,7 @@ def _sources(value: ir.Value) -> list[ir.Value] | None:
         i = value.result_number
         if op.name == "memref.cast":
             return [op.operands[0]]
-        if op.name in _BRANCHES:
+        if op.name in BRANCHES:
             return [_yielded(op, arm)[i] for arm in range(len(op.regions))]
         if op.name == "scf.while":
             return [_yielded(op, 0)[1 + i]]

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from ...bridge.mlir import find_ops, ir, ops_in
+from ...dialect.analysis.op_table import SCALAR_DIALECTS
 from ..entry.exits import is_check
 from ..kernels.ir.buffers import Buffer, Role
 from ..kernels.ir.expressions import Expr
@@ -18,18 +19,8 @@ from .guards import is_assertion
 from .scalars import ScalarReader
 from .views import Views
 
-_WITHOUT_EFFECT = (
-    "arith.",
-    "complex.",
-    "index.",
-    "llvm.add",
-    "llvm.mlir.",
-    "llvm.mul",
-    "math.",
-    "memref.dim",
-    "memref.extract_strided_metadata",
-)
 _INSPECTS_MEMREF = ("arith.select", "memref.extract_strided_metadata", "memref.dim")
+_WITHOUT_EFFECT = (*SCALAR_DIALECTS, *_INSPECTS_MEMREF, "llvm.add", "llvm.mlir.", "llvm.mul")
 
 
 def is_used(op: ir.Operation) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from ...bridge.mlir import defining_op, ir, ops_in
 from ...core.polynomial import ONE, ZERO, Poly, collapsed_strides, row_major_strides
 from ...dialect.analysis.extents import match_dimensions
+from ...dialect.analysis.op_table import MEMREF_RESHAPES
 from ..entry.host_code import Splicer
 from ..kernels.ir.buffers import Access, Buffer, Role
 from ..kernels.ir.variables import Signed, Size, at_most
@@ -18,9 +19,7 @@ from .origins import Aliases, is_made_within, origins_of
 _DYNAMIC = ir.ShapedType.get_dynamic_size()
 _MAX_TERMS = 64
 _ASKED = "abut.asked"
-_RESHAPES = tuple(
-    f"memref.{name}" for name in ("cast", "subview", "transpose", "expand_shape", "collapse_shape")
-)
+_TRACED_VIEWS = (*MEMREF_RESHAPES, "memref.subview", "memref.transpose")
 _Layout = tuple[Poly, tuple[Poly, ...], tuple[Poly, ...]]
 
 
@@ -215,7 +214,7 @@ class Views:
             view = self._whole(Role.CONSTANT, result, tuple(map(Poly.of, result.type.shape)))
             view.buffer.recipe = recipe
             return view
-        if name not in _RESHAPES or not isinstance(op.operands[0].type, ir.MemRefType):
+        if name not in _TRACED_VIEWS or not isinstance(op.operands[0].type, ir.MemRefType):
             return None
         source = self[next(operands)]
         if name == "memref.cast":

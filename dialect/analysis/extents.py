@@ -21,7 +21,8 @@ from ..constants import constant_integer
 from ..like_ops import CreationOp
 from ..ops import ConcatOp, SplitOp, TensorOp
 from .boxes import Box
-from .regions import BRANCHES, blocks_of, carried_by, yielded
+from .op_table import BRANCHES, SAME_SHAPE
+from .regions import blocks_of, carried_by, yielded
 from .values import (
     Mixed,
     destinations,
@@ -37,10 +38,6 @@ from .values import (
 _MAX_TERMS = 16
 _MAX_PRODUCT_TERMS = 64
 _MAX_DEGREE = 64
-_SAME_SHAPE = (
-    *("bufferization.to_buffer", "bufferization.to_tensor", "memref.cast"),
-    *("quant.dcast", "quant.qcast", "quant.scast", "tensor.bitcast", "tensor.cast"),
-)
 _WORDS = (IndexType(), i64)
 
 
@@ -259,7 +256,7 @@ class Extents:
                 )
             case "tensor.splat":
                 return (yield Quantity(op.operands[1 + nth_dynamic]))
-            case _ if name in _SAME_SHAPE and is_ranked(op.operands[0]):
+            case _ if name in SAME_SHAPE and is_ranked(op.operands[0]):
                 return (yield Quantity(op.operands[0], d))
             case "tensor.extract_slice" | "memref.subview":
                 _, sizes, _ = mixed_lists(op, "static_offsets", "static_sizes", "static_strides")

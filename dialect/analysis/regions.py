@@ -9,9 +9,6 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from .values import Mixed, integers, is_structured, name_of
 
-BRANCHES = ("scf.if", "scf.index_switch")
-LOOPS = ("scf.for", "scf.forall", "scf.while")
-
 
 class Carried(NamedTuple):
     """One value that a loop hands from each iteration to the next."""

@@ -23,57 +23,16 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineMap
 
+from ..attribute_names import DESTINATIONS, WRITABLE
+from .op_table import RESHAPES, WRITES
+
 Mixed = int | SSAValue
 
-MATERIALIZE = "bufferization.materialize_in_destination"
-RESHAPES = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
-VIEWS = (*RESHAPES, "abut.split", "tensor.extract_slice", "tensor.reshape")
-"""The ops whose results lie in the buffer of their first operand, if they can."""
-MEMREF_VIEWS = (
-    "memref.cast",
-    "memref.collapse_shape",
-    "memref.expand_shape",
-    "memref.reinterpret_cast",
-    "memref.subview",
-    "memref.transpose",
-)
 _SPELLINGS: WeakKeyDictionary[Attribute, str] = WeakKeyDictionary()
 _KNOWN_DIALECTS = (
     *("abut.", "affine.", "arith.", "bufferization.", "builtin.", "cf.", "complex.", "func."),
     *("index.", "linalg.", "math.", "memref.", "scf.", "tensor.", "tm_tensor.", "ub.", "vector."),
 )
-_SECOND_IS_DESTINATION = (
-    MATERIALIZE,
-    "linalg.pack",
-    "linalg.unpack",
-    "tensor.insert",
-    "tensor.insert_slice",
-    "vector.transfer_write",
-)
-
-# Attributes of a function's arguments and results.
-DECLARED_DIMS = "abut.dims"
-DECLARED_DTYPE = "abut.dtype"
-DECLARED_NAME = "abut.name"
-KEY_ARGUMENT = "abut.key"
-STATE = "abut.state"
-"""The same number on an argument and a result pairs them: each step of a stream gets the last's."""
-WINDOW = "abut.window"
-"""On a state that became a buffer, a start and a length. It has the `axis`, any static `length`,
-`is_anchored` if the start is always 0, and `is_axis_first` if the axis is stored outermost."""
-DEFAULTS = "abut.defaults"
-"""For each extent of a state that starts as zeros: an argument and its dimension, -1 and a size, or
--1 twice."""
-OVERWRITTEN = "abut.overwritten"
-"""On a state of which a step may overwrite a part."""
-WRITABLE = "bufferization.writable"
-
-# Attributes of an op of another dialect.
-DESTINATIONS = "abut.destinations"
-"""The position of the operand that each result starts from."""
-OVERWRITES = "abut.overwrites"
-"""The op sets every element of its destinations, and reads none."""
-
 UNREGISTERED_NAME = "op_name__"
 """Where xDSL keeps the name of an op that it has no class for."""
 
@@ -233,7 +192,7 @@ def is_structured(op: Operation) -> bool:
 def destination_positions(op: Operation) -> Sequence[int]:
     if not op.results:
         return ()
-    if (name := name_of(op)) in _SECOND_IS_DESTINATION:
+    if (name := name_of(op)) in WRITES:
         return (1,)
     if name.startswith(("linalg.", "tm_tensor.", "scf.for")) and name != "linalg.index":
         return range(len(op.operands) - len(op.results), len(op.operands))

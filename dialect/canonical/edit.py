@@ -13,7 +13,8 @@ from xdsl.rewriter import InsertPoint
 
 from ...core.polynomial import Poly
 from ..analysis.extents import Extents
-from ..analysis.values import RESHAPES, name_of, type_of, users
+from ..analysis.op_table import RESHAPES
+from ..analysis.values import name_of, type_of, users
 from ..checks import emit_checks, is_static, split_sizes
 from ..emitter import Emitter, OpT
 from ..ops import ConcatOp, SplitOp, TensorOp

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.linalg import ops as linalg
 from xdsl.ir import Operation, SSAValue
 
+from ..analysis.op_table import VIEWS
 from ..analysis.values import INDEXING_MAPS, indexing_maps, is_tensor, name_of, type_of, users
 from ..contents import Contents, contents_of
 from ..dtypes import is_integer, signless
@@ -14,15 +15,9 @@ from ..emitter import segments
 from ..like_ops import CreationOp, Full
 from .edit import Edit
 
-_VIEWS = (
-    "tensor.collapse_shape",
-    "tensor.expand_shape",
-    "tensor.extract_slice",
-    "tensor.reshape",
-    "linalg.transpose",
-    "linalg.pack",
-    "linalg.unpack",
-)
+_REARRANGEMENTS = {*VIEWS, "linalg.transpose", "linalg.pack", "linalg.unpack"}
+_REARRANGEMENTS -= {"abut.split", "tensor.cast"}
+"""A fill stays a fill through these. A split and a cast have rewrites of their own."""
 
 
 def name_full(op: Full, edit: Edit) -> bool:
@@ -53,7 +48,7 @@ def fold_into_readers(op: CreationOp, edit: Edit) -> bool:
 
 
 def _is_view(user: Operation, fill: SSAValue, contents: Contents) -> bool:
-    if name_of(user) not in _VIEWS or user.operands[0] is not fill or not user.results:
+    if name_of(user) not in _REARRANGEMENTS or user.operands[0] is not fill or not user.results:
         return False
     if name_of(user) == "tensor.reshape":
         return is_tensor(user.results[0]) and type_of(user.results[0]).has_static_shape()

@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Region
 
 from ...core.diagnostics import Error
-from ...dialect.analysis.values import DECLARED_DIMS, DECLARED_DTYPE, DECLARED_NAME
+from ...dialect.attribute_names import DECLARED_DIMS, DECLARED_DTYPE, DECLARED_NAME
 from ...dialect.dtypes import element_type
 from .builder import builder
 from .dtypes import DType

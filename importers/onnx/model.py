@@ -15,7 +15,8 @@ from xdsl.ir import Attribute, SSAValue
 from ...bridge.mlir import ir
 from ...bridge.unit import Unit
 from ...core.diagnostics import Error
-from ...dialect.analysis.values import KEY_ARGUMENT, shape_of
+from ...dialect.analysis.values import shape_of
+from ...dialect.attribute_names import KEY_ARGUMENT
 from ..arrays.builder import Builder, builder
 from ..arrays.functions import check_dims, describe, finish_function, new_argument
 from ..arrays.sizes import Extent

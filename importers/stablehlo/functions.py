@@ -22,7 +22,8 @@ from ...bridge.mlir import ops_named, run_passes
 from ...bridge.unit import Unit
 from ...core.diagnostics import Error
 from ...core.limits import MAX_INLINED_OPS
-from ...dialect.analysis.values import DECLARED_DTYPE, element_of, name_of, shape_of
+from ...dialect.analysis.values import element_of, name_of, shape_of
+from ...dialect.attribute_names import DECLARED_DTYPE
 from ..arrays.builder import Builder, builder
 from ..arrays.checks import unify
 from ..arrays.functions import check_dims, describe

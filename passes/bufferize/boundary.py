@@ -22,10 +22,8 @@ from xdsl.rewriter import Rewriter
 from ...core.diagnostics import Error
 from ...core.polynomial import Poly
 from ...dialect.analysis.functions import Symbols, is_private, modules
+from ...dialect.analysis.op_table import MATERIALIZE
 from ...dialect.analysis.values import (
-    MATERIALIZE,
-    STATE,
-    WRITABLE,
     argument_attribute,
     element_of,
     is_plain_tensor,
@@ -36,6 +34,7 @@ from ...dialect.analysis.values import (
     type_of,
     users,
 )
+from ...dialect.attribute_names import STATE, WRITABLE
 from ...dialect.emitter import Emitter
 from ..checks.insert_checks import check_destination
 from .views import DEFAULT_SPACE, View

@@ -16,11 +16,10 @@ from ...bridge.mlir import (
     run_passes,
 )
 from ...core.diagnostics import Error
-from ...dialect.analysis.values import MEMREF_VIEWS
+from ...dialect.analysis.op_table import EXITS, MEMREF_ALIASES
 from .one_shot.contiguity import copy_of
 from .report.settlement import OWNED_COPY
 
-_EXITS = ("func.return", "scf.condition", "scf.yield")
 _CAST = "builtin.unrealized_conversion_cast"
 _SIMPLIFY = (
     "canonicalize,buffer-deallocation-simplification,bufferization-lower-deallocations,cse,"
@@ -47,13 +46,13 @@ def _refuse_escapes(module: ir.Operation) -> None:
     for edge in ops_named(module, "bufferization.to_tensor"):
         source = defining_op(_root(edge.operands[0]))
         for user in (use.owner.operation for use in edge.result.uses):
-            if source and source.name == "memref.alloc" and user.name in _EXITS:
+            if source and source.name == "memref.alloc" and user.name in EXITS:
                 message = f"cannot deallocate: {user.name} hands on a tensor that is not bufferized"
                 raise Error(message, position_of(user.location))
 
 
 def _root(buffer: ir.Value) -> ir.Value:
-    while (op := defining_op(buffer)) and op.name in MEMREF_VIEWS:
+    while (op := defining_op(buffer)) and op.name in MEMREF_ALIASES:
         buffer = op.operands[0]
     return buffer
 

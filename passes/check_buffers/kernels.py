@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...bridge.mlir import find_ops, indexing_maps, ir
-from ...dialect.analysis.values import DESTINATIONS, OVERWRITES
+from ...dialect.attribute_names import DESTINATIONS, OVERWRITES
 from .arrays import writable_copy
 from .buffers import copy
 from .labels import Labels

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...bridge.mlir import ir
 from ...core.diagnostics import Diagnostic
-from ...dialect.analysis.values import OVERWRITTEN, STATE, WINDOW, WRITABLE
+from ...dialect.attribute_names import OVERWRITTEN, STATE, WINDOW, WRITABLE
 from .labels import Labels, difference
 from .memory import View
 from .nodes import BeyondError, Node, is_array

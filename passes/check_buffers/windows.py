@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...bridge.mlir import ir
-from ...dialect.analysis.values import WINDOW
+from ...dialect.attribute_names import WINDOW
 from .memory import View
 from .nodes import Node
 from .run import Run

@@ -10,14 +10,8 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from ...core.dtypes import element_bytes
 from ...core.polynomial import ONE, ZERO, Poly, row_major_strides
 from ...dialect.analysis.bounds import MAX_EXTENT
-from ...dialect.analysis.values import (
-    MEMREF_VIEWS,
-    element_of,
-    name_of,
-    named_op,
-    producer,
-    shape_of,
-)
+from ...dialect.analysis.op_table import MEMREF_ALLOCATIONS, MEMREF_VIEWS
+from ...dialect.analysis.values import element_of, name_of, named_op, producer, shape_of
 from ...dialect.emitter import INDEX, Emitter
 
 _METADATA = "memref.extract_strided_metadata"
@@ -72,9 +66,7 @@ def _whole_count(buffer: SSAValue, emit: Emitter) -> Poly | None:
     if isinstance(buffer, BlockArgument):
         is_whole = name_of(owner) == "func.func" if (owner := buffer.block.parent_op()) else False
     else:
-        is_whole = (
-            producer(buffer, "memref.alloc", "memref.alloca", "memref.get_global") is not None
-        )
+        is_whole = producer(buffer, *MEMREF_ALLOCATIONS, "memref.get_global") is not None
     is_plain = isinstance(buffer.type, MemRefType) and isinstance(buffer.type.layout, NoneAttr)
     return emit.extents.product(emit.extents.shape(buffer)) if is_whole and is_plain else None
 

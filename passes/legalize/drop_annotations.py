@@ -18,8 +18,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...core.diagnostics import Error
+from ...dialect.analysis.op_table import MATERIALIZE
 from ...dialect.analysis.values import (
-    MATERIALIZE,
     defined_by,
     element_of,
     is_plain_tensor,

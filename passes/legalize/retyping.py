@@ -21,7 +21,6 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialect.analysis.functions import Symbols, is_no_inline, modules
 from ...dialect.analysis.values import (
-    DECLARED_DTYPE,
     defined_by,
     is_foreign,
     is_plain_tensor,
@@ -30,6 +29,7 @@ from ...dialect.analysis.values import (
     types_in,
     walk,
 )
+from ...dialect.attribute_names import DECLARED_DTYPE
 from ...dialect.emitter import Emitter
 
 _CASTS = ("builtin.unrealized_conversion_cast", "quant.scast", "tensor.bitcast")

@@ -20,15 +20,8 @@ from xdsl.ir import Attribute, SSAValue
 from ...core.diagnostics import Error
 from ...core.pairing import Pairs, match
 from ...dialect.analysis.functions import callees
-from ...dialect.analysis.values import (
-    DECLARED_DTYPE,
-    DECLARED_NAME,
-    KEY_ARGUMENT,
-    STATE,
-    element_of,
-    is_tensor,
-    shape_of,
-)
+from ...dialect.analysis.values import element_of, is_tensor, shape_of
+from ...dialect.attribute_names import DECLARED_DTYPE, DECLARED_NAME, KEY_ARGUMENT, STATE
 from ...dialect.emitter import Emitter
 
 Attributes = dict[str, Attribute]

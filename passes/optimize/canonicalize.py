@@ -8,7 +8,8 @@ from xdsl.ir import Block, Operation, Region
 from xdsl.pattern_rewriter import PatternRewriteWalker
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialect.analysis.values import MATERIALIZE, erase_unused, name_of, named_op, walk
+from ...dialect.analysis.op_table import MATERIALIZE
+from ...dialect.analysis.values import erase_unused, name_of, named_op, walk
 from ...dialect.canonical import RULES, CanonicalRules, Rule
 from ...dialect.constants import constant_integer
 from ...dialect.contents import is_bound

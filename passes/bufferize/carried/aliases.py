@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from xdsl.ir import Block, SSAValue, Use
 
+from ....dialect.analysis.op_table import INSPECTIONS, SLICES
 from ....dialect.analysis.values import is_ranked, name_of
 from ..place.lifetimes import never_aliases
 
-CUTS = ("abut.split", "tensor.cast", "tensor.extract_slice")
+CUTS = (*SLICES, "tensor.cast")
 
 
 def aliases(values: Iterable[SSAValue], block: Block) -> set[SSAValue]:
@@ -30,4 +31,4 @@ def aliases(values: Iterable[SSAValue], block: Block) -> set[SSAValue]:
 def reads(value: SSAValue, block: Block) -> Iterator[Use]:
     """Each use that may look at the elements in the storage of `value`."""
     for alias in aliases([value], block):
-        yield from (u for u in alias.uses if name_of(u.operation) not in (*CUTS, "tensor.dim"))
+        yield from (u for u in alias.uses if name_of(u.operation) not in CUTS + INSPECTIONS)

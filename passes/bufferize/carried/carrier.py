@@ -19,14 +19,9 @@ from xdsl.ir import Attribute, OpResult, SSAValue
 from ....core.diagnostics import position_of
 from ....core.explanation import Carried, Kind
 from ....dialect.analysis.functions import routines
+from ....dialect.analysis.op_table import VIEWS
 from ....dialect.analysis.regions import tensor_blocks
 from ....dialect.analysis.values import (
-    DECLARED_NAME,
-    DEFAULTS,
-    OVERWRITTEN,
-    VIEWS,
-    WINDOW,
-    WRITABLE,
     argument_attribute,
     is_structured,
     is_tensor,
@@ -34,6 +29,7 @@ from ....dialect.analysis.values import (
     producer,
     shape_of,
 )
+from ....dialect.attribute_names import DECLARED_NAME, DEFAULTS, OVERWRITTEN, WINDOW, WRITABLE
 from ....dialect.emitter import integer_array
 from ..place.spaces import Spaces
 from ..report.reasons import Cause, Refusal

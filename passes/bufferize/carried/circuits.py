@@ -9,14 +9,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ....dialect.analysis.regions import blocks_of, yielded
-from ....dialect.analysis.values import (
-    STATE,
-    argument_attribute,
-    element_of,
-    is_tensor,
-    name_of,
-    shape_of,
-)
+from ....dialect.analysis.values import argument_attribute, element_of, is_tensor, name_of, shape_of
+from ....dialect.attribute_names import STATE
 
 
 class Leg(NamedTuple):

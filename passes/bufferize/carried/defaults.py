@@ -11,14 +11,8 @@ from xdsl.ir import SSAValue
 
 from ....core.polynomial import Poly
 from ....dialect.analysis.extents import Extents
-from ....dialect.analysis.values import (
-    DECLARED_DIMS,
-    STATE,
-    argument_attribute,
-    is_tensor,
-    producer,
-    walk,
-)
+from ....dialect.analysis.values import argument_attribute, is_tensor, producer, walk
+from ....dialect.attribute_names import DECLARED_DIMS, STATE
 from ....dialect.checks import comparison_of
 from ....dialect.ops import CheckOp
 from .circuits import Circuit

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from xdsl.ir import Block, OpResult, SSAValue, Use
 
-from ....dialect.analysis.regions import BRANCHES, blocks_of, yielded
-from ....dialect.analysis.values import (
-    RESHAPES,
-    destination_positions,
-    indexing_maps,
-    is_structured,
-    name_of,
-)
+from ....dialect.analysis.op_table import BRANCHES, RESHAPES
+from ....dialect.analysis.regions import blocks_of, yielded
+from ....dialect.analysis.values import destination_positions, indexing_maps, is_structured, name_of
 from ..place.lifetimes import writes_each_element_once
 from ..report.reasons import Cause, Refusal
 from .circuits import Circuit

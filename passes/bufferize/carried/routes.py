@@ -16,7 +16,8 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from ....core.polynomial import ZERO, Poly
 from ....dialect.analysis.boxes import Box
-from ....dialect.analysis.regions import BRANCHES, blocks_of, yielded
+from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES
+from ....dialect.analysis.regions import blocks_of, yielded
 from ....dialect.analysis.values import is_tensor, name_of, producer, shape_of
 from ....dialect.checks import boxes_of
 from ....dialect.emitter import Emitter
@@ -26,7 +27,6 @@ from .aliases import CUTS, reads
 from .circuits import Circuit
 from .survey import Survey
 
-_JOINS = ("abut.concat", "tensor.pad")
 _TYPICAL_EXTENT = 1000
 
 
@@ -157,7 +157,7 @@ class Router:
                 continue
             op, now = timeline.ops[time], time
             results = [result for result in op.results if result not in self.taken]
-            if name_of(op) in _JOINS and results:
+            if name_of(op) in ASSEMBLIES and results:
                 step = self._claim(op, line, route, sources, None if route.steps else overwritable)
             else:
                 steps = (self._enter(each, line, route) for each in results if each in sources)
@@ -179,7 +179,7 @@ class Router:
             op, operands = (value := pending.pop()).owner, []
             if isinstance(value, OpResult) and name_of(value.op) in BRANCHES:
                 operands = [yielded(arm)[value.index] for arm in blocks_of(value.op)]
-            elif isinstance(op, Operation) and name_of(op) in (*CUTS, *_JOINS):
+            elif isinstance(op, Operation) and name_of(op) in (*CUTS, *ASSEMBLIES):
                 operands = list(op.operands)
             elif circuit := self.survey.circuit_to(value):
                 operands = [circuit.start]

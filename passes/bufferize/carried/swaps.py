@@ -5,7 +5,8 @@ from __future__ import annotations
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
-from ....dialect.analysis.values import VIEWS, element_of, is_writable, producer, shape_of
+from ....dialect.analysis.op_table import VIEWS
+from ....dialect.analysis.values import element_of, is_writable, producer, shape_of
 from ....dialect.contents import contents_of, is_blank
 from ..place.decision import is_movable
 from ..views import View, storage_type

@@ -18,10 +18,10 @@ from ....bridge.mlir import (
     ops_named,
     run_passes,
 )
+from ....dialect.analysis.op_table import MEMREF_RESHAPES
 from ..views import ALIGNMENT
 
 _USERS_OWN = "abut.own"
-_SAME_ELEMENTS = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def _is_contiguous(view: ir.Value) -> bool:
     """Whether its strides are provably row-major."""
     while not _says_row_major(view.type):
         op = defining_op(view)
-        if op is None or not (op.name in _SAME_ELEMENTS or _takes_whole_rows(op)):
+        if op is None or not (op.name in MEMREF_RESHAPES or _takes_whole_rows(op)):
             return False
         view = op.operands[0]
     return True

@@ -17,18 +17,14 @@ from ....bridge.mlir import (
 )
 from ....bridge.registration import with_plain_names
 from ....core.diagnostics import Error
-from ....dialect.analysis.values import DESTINATIONS, OVERWRITES
+from ....dialect.analysis.op_table import INSERTIONS
+from ....dialect.attribute_names import DESTINATIONS, OVERWRITES
 from .contiguity import fitted, mending_casts
 from .subviews import hide_offsets
 
 _ONE_SHOT = "one-shot-bufferize{{allow-return-allocs-from-loops allow-unknown-ops {}}}"
 _BOUNDARIES = "bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
 _TM_TENSOR = "func.func(tm-tensor-bufferize),canonicalize,func.func(tm-tensor-to-loops)"
-_INSERTIONS = {
-    "bufferization.materialize_in_destination",
-    "tensor.insert_slice",
-    "tensor.parallel_insert_slice",
-}
 
 
 def modules_in(module: ir.Operation) -> list[ir.Operation]:
@@ -44,7 +40,7 @@ def _members(module: ir.Operation) -> list[ir.Operation]:
 def bufferize_rest(module: ir.Module, names: set[str]) -> None:
     """`names` are those of the ops that placement left, apart from its own."""
     has_regions = any(name.startswith("scf.") for name in names)
-    if names & _INSERTIONS and (not has_regions or _can_eliminate_empties(module)):
+    if names.intersection(INSERTIONS) and (not has_regions or _can_eliminate_empties(module)):
         run_passes(module, "eliminate-empty-tensors", verify_each=False)
     if has_regions:
         # Else it takes the layout of what starts as an empty, and is yielded, to be unknown.

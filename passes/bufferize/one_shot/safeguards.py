@@ -11,9 +11,9 @@ from xdsl.ir.affine import AffineDimExpr
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....core.polynomial import Poly
-from ....dialect.analysis.regions import BRANCHES, blocks_of, yielded
+from ....dialect.analysis.op_table import BRANCHES, VIEWS
+from ....dialect.analysis.regions import blocks_of, yielded
 from ....dialect.analysis.values import (
-    VIEWS,
     destination_positions,
     indexing_maps,
     is_foreign,

@@ -19,7 +19,8 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAVal
 
 from ....core.polynomial import Poly, row_major_strides
 from ....dialect.analysis.extents import Extents
-from ....dialect.analysis.regions import BRANCHES, LOOPS, blocks_of, yielded
+from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES, LOOPS, SLICES, UPDATES
+from ....dialect.analysis.regions import blocks_of, yielded
 from ....dialect.analysis.values import (
     declares_destinations,
     destinations,
@@ -38,13 +39,6 @@ from .lifetimes import Lifetimes, destination_index, reads_destination
 from .reshapes import forced_copies, is_reshape, strides_across
 from .spaces import Spaces
 
-_WRITES_TO_DESTINATION = (
-    "scf.for",
-    "scf.forall",
-    "tensor.insert",
-    "tensor.insert_slice",
-    "vector.transfer_write",
-)
 _HINDRANCES = (
     Cause.OVERWRITTEN,
     Cause.LATE_EXTENT,
@@ -395,12 +389,14 @@ def _why_immovable(value: SSAValue) -> Cause | None:
         return None if any(_is_made_in(*arm) for arm in arms) else Cause.NO_ARM
     if name == "arith.constant":
         return Cause.CONSTANT
-    if name in ("abut.split", "tensor.extract_slice"):
+    if name in SLICES:
         return Cause.PART
     if name == "bufferization.to_tensor":
         return Cause.IN_A_BUFFER
     writes_anywhere = (
-        name in _WRITES_TO_DESTINATION or is_structured(op) or declares_destinations(op)
+        name in (*UPDATES, "scf.for", "scf.forall")
+        or is_structured(op)
+        or declares_destinations(op)
     )
     return None if writes_anywhere or is_reshape(op) else Cause.OWN_BUFFER
 
@@ -410,7 +406,7 @@ def is_movable(value: SSAValue, block: Block) -> bool:
     value = through_reshapes(value)[-1]
     if not isinstance(value, OpResult) or value.op.parent is not block:
         return False
-    return name_of(value.op) in ("abut.concat", "tensor.pad") or not _why_immovable(value)
+    return name_of(value.op) in ASSEMBLIES or not _why_immovable(value)
 
 
 def _is_made_in(value: SSAValue, arm: Block) -> bool:
@@ -419,7 +415,7 @@ def _is_made_in(value: SSAValue, arm: Block) -> bool:
         value = through_reshapes(value)[-1]
         if not isinstance(value, OpResult) or value.op.parent is not arm or not is_tensor(value):
             return False
-        if name_of(value.op) in ("abut.concat", "tensor.pad"):
+        if name_of(value.op) in ASSEMBLIES:
             return True
         if _why_immovable(value):
             return False

@@ -7,15 +7,13 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from ....dialect.analysis.values import (
+from ....dialect.analysis.op_table import (
     MATERIALIZE,
+    MEMREF_ALIASES,
+    MEMREF_ALLOCATIONS,
     MEMREF_VIEWS,
-    is_tensor,
-    name_of,
-    producer,
-    users,
-    walk,
 )
+from ....dialect.analysis.values import is_tensor, name_of, producer, users, walk
 from ..report.reasons import Refusal
 from ..views import has_strides
 from .lifetimes import Lifetimes
@@ -52,7 +50,7 @@ def privacy_of(materialize: Operation, lifetimes: Lifetimes) -> Privacy | None:
     pending = [root := _root(buffer)]
     while pending:
         for user in users(pending.pop()):
-            if name_of(user) in MEMREF_VIEWS:
+            if name_of(user) in MEMREF_ALIASES:
                 pending += user.results
             elif name_of(user) == "bufferization.to_tensor" and lifetimes.time.get(user, -1) < now:
                 return None
@@ -65,13 +63,13 @@ def privacy_of(materialize: Operation, lifetimes: Lifetimes) -> Privacy | None:
 
 
 def _root(buffer: SSAValue) -> SSAValue:
-    while view := producer(buffer, *MEMREF_VIEWS):
+    while view := producer(buffer, *MEMREF_ALIASES):
         buffer = view.operands[0]
     return buffer
 
 
 def _is_fresh(root: SSAValue) -> bool:
-    return producer(root, "memref.alloc", "memref.alloca") is not None
+    return producer(root, *MEMREF_ALLOCATIONS) is not None
 
 
 def _touches(op: Operation, buffer: SSAValue, root: SSAValue) -> bool:

@@ -10,9 +10,15 @@ from xdsl.dialects.builtin import AffineMapAttr, IndexType, IntegerType
 from xdsl.ir import Block, Operation, SSAValue, Use
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
-from ....dialect.analysis.regions import BRANCHES
+from ....dialect.analysis.op_table import (
+    ALLOCATIONS,
+    ASSEMBLIES,
+    BRANCHES,
+    MATERIALIZE,
+    READS,
+    UPDATES,
+)
 from ....dialect.analysis.values import (
-    OVERWRITES,
     declares_destinations,
     destination_positions,
     indexing_maps,
@@ -20,17 +26,11 @@ from ....dialect.analysis.values import (
     name_of,
     shape_of,
 )
+from ....dialect.attribute_names import OVERWRITES
 from ....dialect.constants import constant_integer
 
-_NEVER_ALIAS = (
-    "abut.concat",
-    "tensor.pad",
-    "tensor.generate",
-    "tensor.extract",
-    "vector.transfer_read",
-)
+_NEVER_ALIAS = (*ASSEMBLIES, *ALLOCATIONS, *READS, *UPDATES, MATERIALIZE)
 _SCALARS = (IndexType, IntegerType)
-_WRITERS = ("bufferization.materialize_in_destination", "tensor.insert", "vector.transfer_write")
 
 
 @dataclass
@@ -94,9 +94,7 @@ def writes_each_element_once(op: Operation, result: int) -> bool:
 
 def never_aliases(op: Operation) -> bool:
     """Whether no result of `op` can share the storage of an operand that is read-only."""
-    name = name_of(op)
-    is_known = is_structured(op) or name in _NEVER_ALIAS or name.startswith(_WRITERS)
-    return is_known or declares_destinations(op)
+    return is_structured(op) or name_of(op) in _NEVER_ALIAS or declares_destinations(op)
 
 
 def destination_index(use: Use) -> int | None:

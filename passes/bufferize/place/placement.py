@@ -14,6 +14,7 @@ from xdsl.rewriter import Rewriter
 from ....core.diagnostics import Error
 from ....dialect.analysis.extents import Extents
 from ....dialect.analysis.functions import callees, routines
+from ....dialect.analysis.op_table import ALLOCATIONS
 from ....dialect.analysis.regions import tensor_blocks
 from ....dialect.analysis.values import (
     destination_positions,
@@ -187,7 +188,7 @@ def _ready_for_one_shot(routine: Operation, report: Report) -> None:
 def _may_copy_or_allocate(op: Operation) -> bool:
     """Of allocations only those of dynamic size count, since a type says the size of the others."""
     name = name_of(op)
-    if name in ("tensor.empty", "tensor.generate", "tensor.splat", "memref.alloc"):
+    if name in (*ALLOCATIONS, "memref.alloc"):
         return DYNAMIC in shape_of(op.results[0])
     if name in ("tensor.dim", "tensor.extract"):
         return False

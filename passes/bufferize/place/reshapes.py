@@ -6,7 +6,8 @@ from xdsl.ir import Operation, Use
 
 from ....core.polynomial import ONE, Poly, collapsed_strides, row_major_strides
 from ....dialect.analysis.extents import Extents
-from ....dialect.analysis.values import RESHAPES, integers, is_tensor, name_of
+from ....dialect.analysis.op_table import RESHAPES
+from ....dialect.analysis.values import integers, is_tensor, name_of
 
 Strides = tuple[Poly, ...]
 

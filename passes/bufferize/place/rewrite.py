@@ -14,9 +14,9 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ....core.explanation import Outcome
-from ....dialect.analysis.regions import BRANCHES, blocks_of
+from ....dialect.analysis.op_table import BRANCHES, RESHAPES
+from ....dialect.analysis.regions import blocks_of
 from ....dialect.analysis.values import (
-    RESHAPES,
     declares_destinations,
     destination_positions,
     element_of,

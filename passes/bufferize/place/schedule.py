@@ -7,27 +7,20 @@ from xdsl.ir import Operation
 from xdsl.rewriter import Rewriter
 
 from ....dialect.analysis.extents import Extents, Quantity
+from ....dialect.analysis.op_table import INSPECTIONS, MEMREF_VIEWS, SCALAR_DIALECTS
 from ....dialect.analysis.regions import tensor_blocks
-from ....dialect.analysis.values import MEMREF_VIEWS, is_ranked, is_tensor, name_of, walk
+from ....dialect.analysis.values import is_ranked, is_tensor, name_of, walk
 from ....dialect.checks import split_sizes
 from ....dialect.emitter import Emitter
 from ....dialect.ops import SplitOp
 
-_SCALAR_DIALECTS = ("arith.", "complex.", "index.", "math.")
-_SCALAR_OPS = (
-    "abut.check",
-    "affine.apply",
-    "cf.assert",
-    "memref.dim",
-    "tensor.dim",
-    "tensor.extract",
-)
+_SCALAR_OPS = ("abut.check", "affine.apply", "cf.assert", "tensor.extract", *INSPECTIONS)
 
 
 def is_scalar(op: Operation) -> bool:
     """A view of a memref counts too: it is no more than an address."""
     name = name_of(op)
-    known = name in _SCALAR_OPS or name.startswith(_SCALAR_DIALECTS)
+    known = name in _SCALAR_OPS or name.startswith(SCALAR_DIALECTS)
     return name in MEMREF_VIEWS or (known and not any(map(is_ranked, op.results)))
 
 

@@ -12,8 +12,8 @@ from xdsl.rewriter import Rewriter
 
 from ....core.polynomial import ZERO
 from ....dialect.analysis.boxes import Box
+from ....dialect.analysis.op_table import ASSEMBLIES, RESHAPES
 from ....dialect.analysis.values import (
-    RESHAPES,
     element_of,
     indexing_maps,
     is_structured,
@@ -102,7 +102,7 @@ def cut_producers(block: Block) -> None:
 
 def _is_assembled(value: SSAValue) -> bool:
     pending = users(value)
-    while pending and name_of(pending[-1]) not in ("abut.concat", "tensor.pad"):
+    while pending and name_of(pending[-1]) not in ASSEMBLIES:
         if name_of(user := pending.pop()) in RESHAPES:
             pending += users(user.results[0])
     return bool(pending)

@@ -8,18 +8,10 @@ from collections import Counter
 from xdsl.dialects.builtin import MemRefType, NoneAttr
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
 
-from ....dialect.analysis.regions import BRANCHES, blocks_of, carried_by, yielded
-from ....dialect.analysis.values import (
-    VIEWS,
-    destinations,
-    is_tensor,
-    name_of,
-    shape_of,
-    users,
-    walk,
-)
+from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES, VIEWS
+from ....dialect.analysis.regions import blocks_of, carried_by, yielded
+from ....dialect.analysis.values import destinations, is_tensor, name_of, shape_of, users, walk
 from ....dialect.contents import contents_of
-from ....dialect.ops import ConcatOp
 from ..views import DEFAULT_SPACE
 
 
@@ -54,7 +46,7 @@ class Spaces:
         op, name = result.op, name_of(result.op)
         if space := _stated_space(op):
             return space
-        if isinstance(op, ConcatOp) or name == "tensor.pad":
+        if name in ASSEMBLIES:
             return self._of_most(result, [value for value in op.operands if is_tensor(value)])
         if name in VIEWS or (name == "bufferization.alloc_tensor" and op.operands):
             return self.of(op.operands[0])

@@ -7,9 +7,9 @@ from xdsl.dialects.linalg.ops import GenericOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialect.analysis.extents import Extents
+from ....dialect.analysis.op_table import SLICES, VIEWS
 from ....dialect.analysis.values import (
     INDEXING_MAPS,
-    VIEWS,
     destination_positions,
     destinations,
     indexing_maps,
@@ -70,8 +70,6 @@ def _is_put_back(result: SSAValue) -> bool:
 def _is_update(op: Operation) -> bool:
     if len(op.results) != 1 or not is_tensor(start := op.operands[-1]) or contents_of(start):
         return False
-    is_put_back = producer(start, "tensor.extract_slice", "abut.split") and _is_put_back(
-        op.results[0]
-    )
+    is_put_back = producer(start, *SLICES) and _is_put_back(op.results[0])
     is_read = op.regions[0].block.args[-1].first_use is not None
     return is_read and not is_put_back and writes_each_element_once(op, 0) and not is_bound(start)

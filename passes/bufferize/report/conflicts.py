@@ -5,16 +5,9 @@ from __future__ import annotations
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ....dialect.analysis.regions import BRANCHES, LOOPS
-from ....dialect.analysis.values import (
-    VIEWS,
-    WRITABLE,
-    is_foreign,
-    is_writable,
-    name_of,
-    producer,
-    users,
-)
+from ....dialect.analysis.op_table import BRANCHES, LOOPS, VIEWS
+from ....dialect.analysis.values import is_foreign, is_writable, name_of, producer, users
+from ....dialect.attribute_names import WRITABLE
 from .reasons import see
 
 

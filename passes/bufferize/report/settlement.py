@@ -11,9 +11,8 @@ from ....bridge.mlir import defining_op, find_ops, ir, position_of
 from ....core.diagnostics import Error, note
 from ....core.explanation import Decision, Outcome
 from ....core.polynomial import Poly
+from ....dialect.analysis.op_table import MATERIALIZE, VIEWS
 from ....dialect.analysis.values import (
-    MATERIALIZE,
-    VIEWS,
     destinations,
     is_foreign,
     is_ranked,

@@ -16,9 +16,6 @@ from ....core.formulas import OPERATIONS, Argument, Formulas, Step, extent_name
 from ....core.polynomial import Poly
 from ....dialect.analysis.extents import Extents, Quantity
 from ....dialect.analysis.values import (
-    DECLARED_NAME,
-    KEY_ARGUMENT,
-    WINDOW,
     argument_attribute,
     element_of,
     is_ranked,
@@ -26,6 +23,7 @@ from ....dialect.analysis.values import (
     shape_of,
     spelling,
 )
+from ....dialect.attribute_names import DECLARED_NAME, KEY_ARGUMENT, WINDOW
 
 
 def static_bytes(shape: Sequence[int], element: object) -> int | None:

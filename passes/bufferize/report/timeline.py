@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ....bridge.mlir import find_ops, ir, ops_in, ops_named, position_of
 from ....core.polynomial import Poly
 from ....core.timeline import BufferSpan, SlotSpan
-from ....dialect.analysis.values import MEMREF_VIEWS
+from ....dialect.analysis.op_table import MEMREF_VIEWS
 from .sizes import static_bytes
 
 _ON_SCALARS = ("abut_ir.check", "arith.", "cf.assert", "linalg.index", "linalg.yield", "math.")

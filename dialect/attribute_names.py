@@ -1,0 +1,24 @@
+"""The names of the attributes that abut reads and writes on functions and on foreign ops."""
+
+# Attributes of a function's arguments and results.
+DECLARED_DIMS = "abut.dims"
+DECLARED_DTYPE = "abut.dtype"
+DECLARED_NAME = "abut.name"
+KEY_ARGUMENT = "abut.key"
+STATE = "abut.state"
+"""The same number on an argument and a result pairs them: each step of a stream gets the last's."""
+WINDOW = "abut.window"
+"""On a state that became a buffer, a start and a length. It has the `axis`, any static `length`,
+`is_anchored` if the start is always 0, and `is_axis_first` if the axis is stored outermost."""
+DEFAULTS = "abut.defaults"
+"""For each extent of a state that starts as zeros: an argument and its dimension, -1 and a size, or
+-1 twice."""
+OVERWRITTEN = "abut.overwritten"
+"""On a state of which a step may overwrite a part."""
+WRITABLE = "bufferization.writable"
+
+# Attributes of an op of another dialect.
+DESTINATIONS = "abut.destinations"
+"""The position of the operand that each result starts from."""
+OVERWRITES = "abut.overwrites"
+"""The op sets every element of its destinations, and reads none."""
