@@ -22,7 +22,7 @@ from .kernels.schedule.scheduler import Scheduler
 from .kernels.target import Target, is_x86
 from .kernels.transforms import TRANSFORMS
 from .memory.store import Array, Globals, Store, lift_constants
-from .options import Options
+from .options import CodegenOptions
 from .support import support
 
 EXTRACTED, SCHEDULED = "extract", "schedule"
@@ -36,7 +36,7 @@ class Generator:
     module: ir.Module
     lifted: Mapping[str, Array]
     names: Sequence[str]
-    options: Options
+    options: CodegenOptions
     has_plain_loops: bool = False
     """Whether some linalg op was left to upstream's lowering, and so is not tuned yet."""
 
@@ -102,7 +102,9 @@ def generator_for(
     names = [op.attributes["sym_name"].value for op in functions if _is_public(op)]
     target = target or Target.host().for_threads(usable_cpus())
     lifted = lift_constants(unit.mlir(), unit.weights.arrays)
-    return Generator(unit.mlir(), lifted, names, Options(target, tune, fuse, unit.check_buffers))
+    return Generator(
+        unit.mlir(), lifted, names, CodegenOptions(target, tune, fuse, unit.check_buffers)
+    )
 
 
 def _is_public(function: ir.Operation) -> bool:

@@ -8,7 +8,7 @@ from .kernels.transforms import TRANSFORMS
 
 
 @dataclass(frozen=True)
-class Options:
+class CodegenOptions:
     target: Target
     tune: bool = True
     """If false, every op becomes plain loops, and every buffer comes from the heap."""

@@ -16,7 +16,7 @@ from xdsl.rewriter import Rewriter
 from ..backend.kernels.target import Target
 from ..backend.lowering import Generator, set_cpu
 from ..backend.memory.store import Array, Store, lift_constants
-from ..backend.options import Options
+from ..backend.options import CodegenOptions
 from ..backend.support.support import support_module
 from ..backend.upstream import is_definition
 from ..bridge.mlir import ExecutionEngine, ir, located_errors, new_context, ops_named
@@ -64,8 +64,8 @@ def bufferized(source: Source, request: Request, observer: Observer) -> Bufferiz
         )
 
 
-def _options(request: Request) -> Options:
-    return Options(request.target, request.backend.tune, request.backend.fuse, request.check)
+def _options(request: Request) -> CodegenOptions:
+    return CodegenOptions(request.target, request.backend.tune, request.backend.fuse, request.check)
 
 
 def _drop_unreachable(module: ModuleOp, entry: FuncOp) -> None:

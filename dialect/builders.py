@@ -68,7 +68,7 @@ class Function:
 
     def argument(self, shape: Iterable[int | None] | None, dtype: Any = f32) -> SSAValue:
         """Adds a tensor argument, whose dynamic extents are None; or a scalar, if `shape` is."""
-        with _Call("argument") as call:
+        with _BuilderCall("argument") as call:
             if isinstance(self._block.last_op, func.ReturnOp):
                 raise RuleError(_TOO_LATE)
             type = element_type(dtype)
@@ -81,7 +81,7 @@ class Function:
 
     def returns(self, *results: SSAValue) -> None:
         """Ends the function."""
-        with _Call("return") as call:
+        with _BuilderCall("return") as call:
             call.add(func.ReturnOp(*call.values(results)))
             outputs = [result.type for result in results]
             self._op.function_type = FunctionType.from_lists(self._block.arg_types, outputs)
@@ -89,13 +89,13 @@ class Function:
 
 def concat(tensors: Iterable[SSAValue], axis: int = 0) -> SSAValue:
     """Joins `tensors` along `axis`."""
-    with _Call(ConcatOp.name) as call:
+    with _BuilderCall(ConcatOp.name) as call:
         return call.add(ConcatOp(call.values(tensors), operator.index(axis))).results[0]
 
 
 def concat_(tensors: Iterable[SSAValue], axis: int = 0) -> SSAValue:
     """Joins `tensors` without copying them; compilation fails if that is impossible."""
-    with _Call(ConcatOp.name) as call:
+    with _BuilderCall(ConcatOp.name) as call:
         op = ConcatOp(call.values(tensors), operator.index(axis), inplace=True)
         return call.add(op).results[0]
 
@@ -107,7 +107,7 @@ def split(
 
     With `uneven`, a count gives parts of `ceil(extent / count)`, and the remainder last.
     """
-    with _Call(SplitOp.name) as call:
+    with _BuilderCall(SplitOp.name) as call:
         (tensor,), axis = call.values([tensor]), operator.index(axis)
         parts = _mixed(sizes) if isinstance(sizes, Iterable) else operator.index(sizes)
         if isinstance(parts, int) and parts > MAX_OPERANDS:
@@ -175,7 +175,7 @@ def random_uniform_like(
     return _create(like_ops.RandomUniformLikeOp, model, dtype, _key(key), low=low, high=high)
 
 
-class _Call(Emitter):
+class _BuilderCall(Emitter):
     """One call of a builder. What goes wrong in it is reported at the caller's line."""
 
     def __init__(self, name: str):
@@ -309,7 +309,7 @@ def _create(
     scalar: _Scalar | None = None,
     **parameters: float,
 ) -> SSAValue:
-    with _Call(kind.name) as call:
+    with _BuilderCall(kind.name) as call:
         element = None if dtype is None else element_type(dtype)
         if kind.SHAPE_FORM:
             default = ranked(call.values([shape])[0].type, "model", "L1", 0).element_type

@@ -13,11 +13,11 @@ from ..kernels.ir.dependences import overlapping
 from ..kernels.ir.footprints import lie_in_a_row
 from ..kernels.ir.nests import Nest
 from ..nests.segments import Segments
-from ..nests.views import View
+from ..nests.views import Strided
 
 
 def find_slots(
-    segments: Segments, block: ir.Block, arguments: Sequence[View], results: dict[Buffer, int]
+    segments: Segments, block: ir.Block, arguments: Sequence[Strided], results: dict[Buffer, int]
 ) -> dict[int, tuple[ir.Operation, ArgumentSlot]]:
     """For each such argument, the copy that this makes needless and where it goes.
 

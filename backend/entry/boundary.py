@@ -31,14 +31,14 @@ from ...dialect.attribute_names import (
 from ..kernels.emit.code import POINTER
 from ..kernels.emit.frame import read_word
 from ..kernels.ir.buffers import Role
-from ..kernels.ir.variables import Size
+from ..kernels.ir.variables import NonNegative
 from ..memory.store import Globals
 from ..nests.views import Premises, Root, strides_in_order
 from .host_code import HostCode, Splicer
 
 
 @dataclass
-class Port:
+class LoweredPort:
     """An argument or a result of the function on tensors. A window is three values now."""
 
     values: list[ir.Value]
@@ -50,17 +50,17 @@ class Port:
         return self.attributes[STATE].value if STATE in self.attributes else None
 
 
-def _ports(values: Sequence[ir.Value], attributes: ir.ArrayAttr | None) -> list[Port]:
+def _ports(values: Sequence[ir.Value], attributes: ir.ArrayAttr | None) -> list[LoweredPort]:
     ports, i = [], 0
     while i < len(values):
         own = attributes[i] if attributes else ir.DictAttr.get({})
         count = 3 if WINDOW in own else 1
-        ports.append(Port(list(values[i : i + count]), own, len(ports)))
+        ports.append(LoweredPort(list(values[i : i + count]), own, len(ports)))
         i += count
     return ports
 
 
-def _parameter(what: str, port: Port, position: Position | None) -> Parameter:
+def _parameter(what: str, port: LoweredPort, position: Position | None) -> Parameter:
     """Without its words."""
     type, extra = port.values[0].type, port.attributes
     is_array = isinstance(type, ir.MemRefType)
@@ -125,16 +125,16 @@ class Boundary:
             if name in function.attributes:
                 del function.attributes[name]
 
-    def results(self) -> tuple[list[Port], list[Port]]:
+    def results(self) -> tuple[list[LoweredPort], list[LoweredPort]]:
         """What the function now returns to its caller, and what it hands on for each state."""
         ports = _ports(list(ops_in(self.block)[-1].operands), self._result_attributes)
         paired = {port.state: port for port in ports}
         return [p for p in ports if p.state is None], [paired[p.state] for p in self.states]
 
-    def _signature(self, arguments: list[Port]) -> Signature:
+    def _signature(self, arguments: list[LoweredPort]) -> Signature:
         (results, following), at = self.results(), position_of(self.function.location)
 
-        def argument(port: Port) -> Parameter:
+        def argument(port: LoweredPort) -> Parameter:
             return _parameter("argument", port, position_of(port.values[0].location))
 
         signature = Signature(
@@ -160,7 +160,9 @@ class Boundary:
         outputs = [(code.integer(read_word(code, word)), "i64") for word in words]
         values = splicer.insert(code, ops_in(self.block)[0], outputs)
         for word, value in zip(words, values, strict=True):
-            self.premises.extents[value] = Poly.of(splicer.word(value, Size, extent_name(word)))
+            self.premises.extents[value] = Poly.of(
+                splicer.word(value, NonNegative, extent_name(word))
+            )
             self.inputs.add(value)
         return values
 
@@ -168,7 +170,7 @@ class Boundary:
         parameter = self.signature.arguments[i]
         return self._replace(argument, Root(Role.ARGUMENT, f"arg{i}", _sizes(parameter)), parameter)
 
-    def _storage(self, state: State, port: Port, words: dict[int, ir.Value]) -> ir.Value:
+    def _storage(self, state: State, port: LoweredPort, words: dict[int, ir.Value]) -> ir.Value:
         storage, *window = port.values
         sizes, strides = list(_sizes(state.argument)), None
         if state.axis is not None:
@@ -213,7 +215,7 @@ class Boundary:
 
 
 def _size(word: int) -> Poly:
-    return Poly.of(Size(extent_name(word)))
+    return Poly.of(NonNegative(extent_name(word)))
 
 
 def _sizes(parameter: Parameter) -> tuple[Poly, ...]:

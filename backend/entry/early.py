@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from ...bridge.mlir import create, defining_op, ir, ops_in, ops_named
 from ...core.polynomial import ZERO, Poly
 from ..kernels.ir.buffers import Role
-from ..kernels.ir.variables import Size, at_most
+from ..kernels.ir.variables import NonNegative, at_most
 from ..nests.guards import is_assertion
 from ..nests.views import Views, is_integer
 from .boundary import Boundary
@@ -90,7 +90,7 @@ def _learn(equal: dict[str, Poly], difference: Poly) -> None:
         if (sign := difference.coefficient(name).constant) not in (1, -1):
             continue
         value = difference.without([name]) * -(sign or 0)
-        if not isinstance(name, Size) or at_most(ZERO, value):
+        if not isinstance(name, NonNegative) or at_most(ZERO, value):
             equal.update({known: poly.substitute({name: value}) for known, poly in equal.items()})
             equal[name] = value
             return

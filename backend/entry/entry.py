@@ -19,7 +19,7 @@ from ..nests.guards import Guards
 from ..nests.scalars import ScalarReader
 from ..nests.segments import Segments
 from ..nests.views import Views
-from ..options import Options
+from ..options import CodegenOptions
 from .argument_slots import find_slots
 from .boundary import Boundary
 from .early import Early
@@ -32,7 +32,7 @@ from .states import begin_step, log_overwrites
 class EntryFunction:
     """Its steps run in order: the constructor, `transform`, `schedule`, and then `emit`."""
 
-    def __init__(self, function: ir.Operation, globals: Globals, options: Options):
+    def __init__(self, function: ir.Operation, globals: Globals, options: CodegenOptions):
         self.function, self.options = function, options
         _allocate_on_the_heap(function)
         self.boundary = Boundary(function, globals)

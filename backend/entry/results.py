@@ -7,7 +7,7 @@ from ...core.signature import Spacing
 from ..kernels.emit.frame import write_word
 from ..kernels.ir.buffers import Buffer, Role
 from ..memory.heap import KEPT, Heap, item_bytes, new_copy
-from ..nests.views import Root, View, Views
+from ..nests.views import Root, Strided, Views
 from .boundary import Boundary
 from .early import Early
 from .host_code import HostCode
@@ -61,7 +61,7 @@ def bind_results(
     return arrays
 
 
-def _can_bind(view: View, is_strided: bool, views: Views) -> bool:
+def _can_bind(view: Strided, is_strided: bool, views: Views) -> bool:
     if view.buffer.role is not Role.TEMPORARY or not view.is_whole:
         return False
     alloc = views.memrefs[view.buffer].owner.operation

@@ -13,8 +13,8 @@ from ..kernels.emit.code import FRAME, POINTER
 from ..kernels.emit.frame import read_word, write_word
 from ..kernels.ir.buffers import Buffer, Role
 from ..memory.heap import KEPT, item_bytes, new_copy
-from ..nests.views import View, Views, ops_outside_nests
-from .boundary import Boundary, Port
+from ..nests.views import Strided, Views, ops_outside_nests
+from .boundary import Boundary, LoweredPort
 from .host_code import HostCode
 
 _ONLY_READ = (*MEMREF_READS, "scf.", "func.", "arith.select")
@@ -28,7 +28,7 @@ def begin_step(boundary: Boundary) -> None:
 
 
 def keep_states(
-    boundary: Boundary, following: list[Port], views: Views, end: ir.Operation
+    boundary: Boundary, following: list[LoweredPort], views: Views, end: ir.Operation
 ) -> HostCode:
     """Returns the code that must come last, since it frees what the old states lie in."""
     code, signature = HostCode(), boundary.signature
@@ -88,7 +88,7 @@ def log_overwrites(boundary: Boundary, views: Views) -> None:
                     _save(states[buffer], value, view, op, boundary)
 
 
-def _written(op: ir.Operation, views: Views) -> Iterator[tuple[ir.Value, View]]:
+def _written(op: ir.Operation, views: Views) -> Iterator[tuple[ir.Value, Strided]]:
     """All that `op` may write. An op that is not known may write all of its memrefs."""
     operands = list(op.operands)
     if op in views.view_ops or op.name.startswith(_ONLY_READ):
@@ -96,7 +96,7 @@ def _written(op: ir.Operation, views: Views) -> Iterator[tuple[ir.Value, View]]:
     if op.name == "memref.store":
         view = views[operands[1]]
         element = view.at([views.integer(index) for index in operands[2:]])
-        yield operands[1], View(view.buffer, element.address, (), (), ())
+        yield operands[1], Strided(view.buffer, element.address, (), (), ())
         return
     if op.name == "memref.copy":
         operands = operands[1:]
@@ -108,7 +108,9 @@ def _written(op: ir.Operation, views: Views) -> Iterator[tuple[ir.Value, View]]:
             yield value, views[value]
 
 
-def _save(state: State, value: ir.Value, view: View, op: ir.Operation, boundary: Boundary) -> None:
+def _save(
+    state: State, value: ir.Value, view: Strided, op: ir.Operation, boundary: Boundary
+) -> None:
     code, splicer, item = HostCode(), boundary.premises.splicer, item_bytes(value.type)
     loops = [pair for pair in zip(view.sizes, view.strides, strict=True) if pair[0] != 1]
     run = ONE

@@ -14,14 +14,14 @@ from ...bridge.mlir import indexing_maps, ir
 from ...core.polynomial import Poly
 from ..kernels.ir.buffers import Buffer, Role
 from ..kernels.ir.variables import magnitude
-from ..nests.views import View, Views, ops_outside_nests
+from ..nests.views import Strided, Views, ops_outside_nests
 
 _FEWEST_CHANNELS = 8
 
 
 @dataclass(frozen=True)
 class _Operand:
-    view: View
+    view: Strided
     loops: dict[int, int]
     """The dimension that each loop indexes on its own."""
     has_window: bool

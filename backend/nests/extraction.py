@@ -17,7 +17,7 @@ from ..kernels.ir.variables import Loops, parallel, reduced, stays_within
 from . import scalars
 from .guards import is_assertion
 from .scalars import ScalarReader, UnsupportedError, element_of
-from .views import View, Views, combine, is_integer
+from .views import Strided, Views, combine, is_integer
 
 
 @dataclass
@@ -68,7 +68,7 @@ class _Extractor:
     assertions: list[Expr] = field(default_factory=list)
     checks: list[Expr] = field(default_factory=list)
 
-    def view(self, value: ir.Value) -> View:
+    def view(self, value: ir.Value) -> Strided:
         if not isinstance(value.type, ir.MemRefType):
             raise UnsupportedError
         element_of(value.type.element_type)
@@ -81,7 +81,7 @@ class _Extractor:
             return (
                 e.index(int(one[0]))
                 if one.dtype == "i8"
-                else e.Constant(access.buffer.element, (), bits)
+                else e.Immediate(access.buffer.element, (), bits)
             )
         return e.load(access)
 
@@ -100,7 +100,7 @@ class _Extractor:
         sizes, terms = self.name_loops(maps, operands, outputs)
         places = [
             view.at([_linear(each, self.variables) for each in indices])
-            if isinstance(view, View)
+            if isinstance(view, Strided)
             else view
             for view, indices in zip(operands, maps, strict=True)
         ]
@@ -122,13 +122,13 @@ class _Extractor:
         )
 
     def name_loops(
-        self, maps: list[list[ir.AffineExpr]], operands: list[View | ir.Value], outputs: int
+        self, maps: list[list[ir.AffineExpr]], operands: list[Strided | ir.Value], outputs: int
     ) -> tuple[tuple[Poly, ...], tuple[Poly, ...]]:
         """The sizes of the parallel loops, which index every output, and of the others."""
         sizes: dict[int, Poly] = {}
         for view, indices in reversed(list(zip(operands, maps, strict=True))):
             for d, each in enumerate(indices):
-                if not isinstance(view, View) or not isinstance(each, ir.AffineDimExpr):
+                if not isinstance(view, Strided) or not isinstance(each, ir.AffineDimExpr):
                     continue
                 if each.position not in sizes or view.sizes[d].constant is not None:
                     sizes[each.position] = view.sizes[d]
@@ -156,7 +156,7 @@ class _Extractor:
             elif is_integer(value.type):
                 known = e.index(self.views.integer(value))
             else:
-                known = e.Scalar(type, (), self.views.premises.splicer.word(value))
+                known = e.Invariant(type, (), self.views.premises.splicer.word(value))
             self.values[value] = known
         return known
 
@@ -189,7 +189,7 @@ class _Extractor:
         is_linear = name != "muli" or any(poly.names.isdisjoint(self.loops) for poly in polys)
         return e.index(poly) if is_linear and (poly := combine(name, *polys)) else None
 
-    def gather(self, op: ir.Operation, view: View, indices: list[Expr]) -> Expr:
+    def gather(self, op: ir.Operation, view: Strided, indices: list[Expr]) -> Expr:
         linear, steps = view.at([i.poly if isinstance(i, Index) else ZERO for i in indices]), []
         for d, (index, extent) in enumerate(zip(indices, view.sizes, strict=True)):
             if not isinstance(index, Index):

@@ -22,7 +22,7 @@ from ..entry.host_code import HostCode, Splicer
 from ..kernels.emit.code import Code, vector_type
 from ..kernels.emit.instructions import LIBM
 from ..kernels.emit.lanes import Lanes
-from ..kernels.ir.expressions import Expr, Index, Scalar
+from ..kernels.ir.expressions import Expr, Index, Invariant
 from ..kernels.ir.variables import stays_within
 from ..kernels.target import Target
 from . import scalars
@@ -68,7 +68,7 @@ class Guards:
             if width == 1 and source is not None and source.name == "arith.constant":
                 leaves.append(scalars.constant(source.attributes["value"], element))
                 continue
-            leaves.append(leaf := Scalar(element, (), name := self.splicer.raw(value)))
+            leaves.append(leaf := Invariant(element, (), name := self.splicer.raw(value)))
             lanes.values[leaf] = _cast(code, name, str(value.type), vector_type(element, width))
         return lanes, leaves
 

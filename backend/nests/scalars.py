@@ -14,7 +14,7 @@ from ..kernels.emit.approximations import small_power
 from ..kernels.emit.expansions import OPS
 from ..kernels.ir import expressions as e
 from ..kernels.ir.buffers import ITEM_BYTES
-from ..kernels.ir.expressions import Apply, Checked, Constant, Expr, Index, apply, compare, convert
+from ..kernels.ir.expressions import Apply, Checked, Expr, Immediate, Index, apply, compare, convert
 
 _PREDICATES = {
     "cmpi": ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"),
@@ -52,12 +52,12 @@ def constant(attribute: ir.Attribute, type: str) -> Expr:
     if type == "i64":
         return e.index(attribute.value)
     if (array := elements_of(attribute)) is not None:
-        return Constant(type, (), int.from_bytes(array.tobytes(), "little"))
+        return Immediate(type, (), int.from_bytes(array.tobytes(), "little"))
     return e.number(attribute.value, type)
 
 
 def _integer(expr: Expr) -> int | None:
-    if isinstance(expr, Constant):
+    if isinstance(expr, Immediate):
         half = 2 ** (int(expr.type[1:]) - 1)
         return (expr.bits + half) % (2 * half) - half
     return expr.poly.constant if isinstance(expr, Index) else None

@@ -12,7 +12,7 @@ from ...dialect.analysis.extents import match_dimensions
 from ...dialect.analysis.op_table import MEMREF_RESHAPES
 from ..entry.host_code import Splicer
 from ..kernels.ir.buffers import Access, Buffer, Role
-from ..kernels.ir.variables import Signed, Size, at_most
+from ..kernels.ir.variables import NonNegative, Signed, at_most
 from ..memory.store import Globals
 from .origins import Aliases, is_made_within, origins_of
 
@@ -24,7 +24,7 @@ _Layout = tuple[Poly, tuple[Poly, ...], tuple[Poly, ...]]
 
 
 @dataclass(frozen=True)
-class View:
+class Strided:
     buffer: Buffer
     offset: Poly
     sizes: tuple[Poly, ...]
@@ -94,7 +94,7 @@ class Views:
         """The value that is all of each buffer."""
         self.view_ops: set[ir.Operation] = set()
         """The ops that only make views, and so read and write nothing."""
-        self._views: dict[ir.Value, View] = {}
+        self._views: dict[ir.Value, Strided] = {}
         self._aliases, self._is_complete = Aliases(), False
         self._integers = {value: self._assumed(poly) for value, poly in premises.extents.items()}
         for value, root in premises.roots.items():
@@ -126,10 +126,12 @@ class Views:
 
     def integer(self, value: ir.Value) -> Poly:
         if value not in self._integers:
-            self._integers[value] = self._unknown(value, Size if self._is_size(value) else Signed)
+            self._integers[value] = self._unknown(
+                value, NonNegative if self._is_size(value) else Signed
+            )
         return self._integers[value]
 
-    def __getitem__(self, value: ir.Value) -> View:
+    def __getitem__(self, value: ir.Value) -> Strided:
         if value not in self._views:
             self._views[value] = self._ask(value)
         return self._views[value]
@@ -137,10 +139,10 @@ class Views:
     def remember(self, value: ir.Value, poly: Poly) -> None:
         self._integers[value] = self.premises.extents[value] = poly
 
-    def known(self, value: ir.Value) -> View | None:
+    def known(self, value: ir.Value) -> Strided | None:
         return self._views.get(value)
 
-    def all(self) -> list[View]:
+    def all(self) -> list[Strided]:
         return list(self._views.values())
 
     def _integer_of(self, op: ir.Operation) -> Poly | None:
@@ -193,15 +195,15 @@ class Views:
         sizes: tuple[Poly, ...],
         strides: tuple[Poly, ...] | None = None,
         name: str = "",
-    ) -> View:
+    ) -> Strided:
         element, count = str(value.type.element_type).replace("index", "i64"), Poly.product(sizes)
         if strides and role is not Role.TEMPORARY:
             count = Poly.sum((n - 1) * s for n, s in zip(sizes, strides, strict=True)) + 1
         self.memrefs[buffer := Buffer(role, element, count, name)] = value
         axes = tuple(frozenset([d] if size != 1 else []) for d, size in enumerate(sizes))
-        return View(buffer, ZERO, sizes, strides or row_major_strides(sizes), axes)
+        return Strided(buffer, ZERO, sizes, strides or row_major_strides(sizes), axes)
 
-    def _view_of(self, op: ir.Operation, result: ir.Value) -> View | None:
+    def _view_of(self, op: ir.Operation, result: ir.Value) -> Strided | None:
         name, operands = op.name, iter(op.operands)
         if name == "memref.alloc" and isinstance(result.type.layout, ir.AffineMapAttr):
             sizes = self._sizes(result.type.shape, operands)
@@ -227,7 +229,9 @@ class Views:
         if name == "memref.transpose":
             order = [each.position for each in op.attributes["permutation"].value.results]
             parts = source.sizes, source.strides, source.axes
-            return View(source.buffer, source.offset, *(tuple(p[d] for d in order) for p in parts))
+            return Strided(
+                source.buffer, source.offset, *(tuple(p[d] for d in order) for p in parts)
+            )
         groups = [[d.value for d in group] for group in op.attributes["reassociation"]]
         if name == "memref.collapse_shape":
             return _collapse(source, groups)
@@ -235,12 +239,12 @@ class Views:
             source, groups, self._mixed(list(op.attributes["static_output_shape"]), operands)
         )
 
-    def _subview(self, op: ir.Operation, source: View, operands: Iterator[ir.Value]) -> View:
+    def _subview(self, op: ir.Operation, source: Strided, operands: Iterator[ir.Value]) -> Strided:
         lists = [list(op.attributes[f"static_{name}"]) for name in ("offsets", "sizes", "strides")]
         offsets, sizes = self._mixed(lists[0], operands), self._sizes(lists[1], operands)
         steps = self._mixed(lists[2], operands)
         kept = match_dimensions(lists[1], op.result.type.shape)
-        return View(
+        return Strided(
             source.buffer,
             source.at(offsets).address,
             tuple(sizes[d] for d in kept),
@@ -248,7 +252,7 @@ class Views:
             tuple(source.axes[d] if sizes[d] != 1 else frozenset() for d in kept),
         )
 
-    def _ask(self, value: ir.Value) -> View:
+    def _ask(self, value: ir.Value) -> Strided:
         """Asks the memref itself for its layout, right where it is defined."""
         op, type, index = defining_op(value), value.type, ir.IndexType.get()
         place = ir.InsertionPoint.after(op) if op else ir.InsertionPoint.at_block_begin(value.owner)
@@ -262,7 +266,7 @@ class Views:
         strides, offset = type.get_strides_and_offset()
         known = zip([offset, *type.shape, *strides], list(metadata.results)[1:], strict=True)
         offset, *polys = (
-            self._unknown(v, Size if 0 < i <= type.rank else Signed)
+            self._unknown(v, NonNegative if 0 < i <= type.rank else Signed)
             if n == _DYNAMIC
             else Poly.of(n)
             for i, (n, v) in enumerate(known)
@@ -284,7 +288,7 @@ class Views:
         names = {name for poly in (offset, *sizes, *strides) for name in poly.names}
         return not any(is_made_within(self.premises.splicer.values[name], value) for name in names)
 
-    def _origins(self, value: ir.Value) -> list[View]:
+    def _origins(self, value: ir.Value) -> list[Strided]:
         return [self._views[each] for each in origins_of(value, self._has_origin) or ()]
 
     def _note_aliases(self, buffer: Buffer) -> None:
@@ -301,12 +305,12 @@ def strides_in_order(order: Sequence[int], sizes: Sequence[Poly]) -> tuple[Poly,
     return tuple(strides[d] for d in range(len(sizes)))
 
 
-def _expand(source: View, groups: list[list[int]], sizes: tuple[Poly, ...]) -> View:
+def _expand(source: Strided, groups: list[list[int]], sizes: tuple[Poly, ...]) -> Strided:
     strides, axes = [ONE] * len(sizes), [frozenset[int]()] * len(sizes)
     for group, stride, along in zip(groups, source.strides, source.axes, strict=True):
         for d, step in zip(group, row_major_strides(sizes[d] for d in group), strict=True):
             strides[d], axes[d] = step * stride, along if sizes[d] != 1 else frozenset()
-    return View(source.buffer, source.offset, sizes, tuple(strides), tuple(axes))
+    return Strided(source.buffer, source.offset, sizes, tuple(strides), tuple(axes))
 
 
 def combine(name: str, left: Poly, right: Poly) -> Poly | None:
@@ -315,8 +319,8 @@ def combine(name: str, left: Poly, right: Poly) -> Poly | None:
     return left * right if sum(map(len, (*left.terms, *right.terms))) <= _MAX_TERMS else None
 
 
-def _collapse(source: View, groups: list[list[int]]) -> View | None:
+def _collapse(source: Strided, groups: list[list[int]]) -> Strided | None:
     strides = collapsed_strides(source.sizes, source.strides, groups)
     sizes = tuple(Poly.product(source.sizes[d] for d in group) for group in groups)
     axes = tuple(frozenset[int]().union(*(source.axes[d] for d in group)) for group in groups)
-    return None if strides is None else View(source.buffer, source.offset, sizes, strides, axes)
+    return None if strides is None else Strided(source.buffer, source.offset, sizes, strides, axes)

@@ -20,7 +20,7 @@ _SMALL_WINDOW = 16 * 1024
 """A window's old buffer is kept for the next move up to this size. Above it, memory counts."""
 
 
-class Blocks(NamedTuple):
+class StateBlocks(NamedTuple):
     """A state as `outer` by `length` blocks of `inner` bytes. Without an axis, it is one block."""
 
     outer: Poly
@@ -28,7 +28,7 @@ class Blocks(NamedTuple):
     inner: Poly
 
 
-class _Function(FrameCode):
+class _SupportFunction(FrameCode):
     """Takes the frame, and then integers."""
 
     def __init__(self, name: str, *parameters: str):
@@ -48,7 +48,7 @@ class _Function(FrameCode):
             value = "" if result is None else f" %{self.integer(result)} : i64"
             self.line(f"llvm.return{value}\n^{self.name()}:")
 
-    def blocks(self, record: Poly, size: Dimension) -> Blocks:
+    def blocks(self, record: Poly, size: Dimension) -> StateBlocks:
         axis = self[record + Record.AXIS]
 
         def include(d: Poly, products: list[str]) -> Sequence[str]:
@@ -58,7 +58,9 @@ class _Function(FrameCode):
             return [self.times(Poly.of(a), b) for a, b in zip(products, factors, strict=True)]
 
         start = [(self.integer(n), "i64") for n in (1, 1, self[record + Record.ITEM_BYTES])]
-        return Blocks(*map(Poly.of, self.fold(0, self[record + Record.RANK], 1, start, include)))
+        return StateBlocks(
+            *map(Poly.of, self.fold(0, self[record + Record.RANK], 1, start, include))
+        )
 
     def times(self, a: Poly, b: Poly) -> str:
         """It stops just above the largest size of a tensor, which no allocation is granted."""
@@ -68,7 +70,7 @@ class _Function(FrameCode):
         least = self.intrinsic("umin", "i128", (product, "i128"), (most, "i128"))
         return self.convert("trunc", least, "i128", "i64")
 
-    def allocate(self, blocks: Blocks, capacity: Poly) -> tuple[Poly, Poly]:
+    def allocate(self, blocks: StateBlocks, capacity: Poly) -> tuple[Poly, Poly]:
         """The address or 0, and the bytes."""
         size = Poly.of(self.times(Poly.of(self.times(blocks.outer, capacity)), blocks.inner))
         return Poly.of(self.call("abut_allocate", _FRAME, size, result="i64")), size
@@ -103,7 +105,7 @@ class _Function(FrameCode):
 
 def _begin() -> str:
     """Gives zeros to each state that is not set, for this step only."""
-    f = _Function("abut_begin")
+    f = _SupportFunction("abut_begin")
     with f.records() as record, f.when(f.compare(f[record + Record.IS_SET], "eq", 0)):
         failure = f[record + Record.FAILURE]
         with f.dimensions(record) as (d, words):
@@ -121,7 +123,7 @@ def _begin() -> str:
 
 
 def _commit() -> str:
-    f = _Function("abut_commit")
+    f = _SupportFunction("abut_commit")
     with f.records() as record:
         f.advance(record)
     f[Word.LOG_BYTES] = 0
@@ -133,7 +135,7 @@ def _save() -> str:
 
     It gives 0 if there is no memory for that.
     """
-    f = _Function("abut_save", "record", "address", "count")
+    f = _SupportFunction("abut_save", "record", "address", "count")
     record, address, count = f.parameters
     pointer, used = f[record + Record.POINTER], f[Word.LOG_BYTES]
     # What lies in a buffer that this step has made is no part of the old state.
@@ -161,7 +163,7 @@ def _save() -> str:
 
 def _undo() -> str:
     """After a failed step, puts the logged bytes back, the last first."""
-    f = _Function("abut_undo")
+    f = _SupportFunction("abut_undo")
     with f.until_zero(f[Word.LOG_BYTES]) as used:
         end = f[Word.LOG] + used[0]
         count = f.peek(end - _WORD)
@@ -173,7 +175,7 @@ def _undo() -> str:
 
 def _forget() -> str:
     """Frees the states."""
-    f = _Function("abut_forget")
+    f = _SupportFunction("abut_forget")
     with f.records() as record, f.when(f.compare(f[record + Record.IS_SET], "ne", 0)):
         f.call("abut_drop", _FRAME, f[record + Record.POINTER], 0)
         f[record + Record.IS_SET], f[record + Record.START] = 0, 0
@@ -185,7 +187,7 @@ def _forget() -> str:
 
 def _extents() -> str:
     """An extent that only the first step will tell is 0."""
-    f = _Function("abut_state_extents", "record", "extents")
+    f = _SupportFunction("abut_state_extents", "record", "extents")
     record, extents = f.parameters
     is_set = f.compare(f[record + Record.IS_SET], "ne", 0)
     with f.dimensions(record) as (d, words):
@@ -196,7 +198,7 @@ def _extents() -> str:
 
 def _get() -> str:
     """Copies a state to a row-major array."""
-    f = _Function("abut_state_get", "record", "data")
+    f = _SupportFunction("abut_state_get", "record", "data")
     record, data = f.parameters
     with f.leaving_if(f.compare(f[record + Record.IS_SET], "eq", 0)):
         f.clear(data, Poly.product(f.blocks(record, Dimension.DEFAULT_CONSTANT)))
@@ -207,7 +209,7 @@ def _get() -> str:
 
 def _set() -> str:
     """Copies a row-major array of these extents to a state. It gives 0 if there is no memory."""
-    f = _Function("abut_state_set", "record", "data", "extents")
+    f = _SupportFunction("abut_state_set", "record", "data", "extents")
     record, data, extents = f.parameters
     with f.dimensions(record) as (d, words):
         f[words + Dimension.NEXT_SIZE] = f.peek(extents + d * _WORD)

@@ -13,11 +13,11 @@ from torch.fx import Node
 
 from ...importers.pytorch.dtypes import as_numpy, from_numpy
 from ...importers.pytorch.nodes import expression, inverse, memory_order, traced
-from ...importers.pytorch.segments import Argument, Segment
+from ...importers.pytorch.segments import Subgraph, SubgraphInput
 from ...runtime.program import Program
 
 
-def caller(program: Program, segment: Segment, inputs: Sequence[Node]) -> Callable[..., list[Any]]:
+def caller(program: Program, segment: Subgraph, inputs: Sequence[Node]) -> Callable[..., list[Any]]:
     """It takes the values of `inputs`."""
     places = {node: i for i, node in enumerate(inputs)}
     readers = [(places[each.node], _reader(each)) for each in segment.arguments]
@@ -31,7 +31,7 @@ def caller(program: Program, segment: Segment, inputs: Sequence[Node]) -> Callab
     return call
 
 
-def _reader(argument: Argument) -> Callable[[Any], Any]:
+def _reader(argument: SubgraphInput) -> Callable[[Any], Any]:
     if argument.dimension is not None:
         return lambda tensor: tensor.shape[argument.dimension]
     if not torch.is_tensor(fake := traced(argument.node)):

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from torch.fx import Graph, Node
 
 from ...importers.pytorch.nodes import aten, is_size, is_view, items_of, name_of, source_of, traced
-from ...importers.pytorch.segments import Segment, breaks_ties, lower_segment
+from ...importers.pytorch.segments import Subgraph, breaks_ties, lower_segment
 from .updates import write
 
 _ALWAYS_PYTORCHS = (
@@ -38,7 +38,7 @@ _ALWAYS_PYTORCHS = (
 
 @dataclass
 class Stage:
-    segment: Segment
+    segment: Subgraph
     inputs: list[Node]
     """The segment's arguments, and all else that PyTorch would need to run it."""
     then: list[Node]
@@ -69,7 +69,9 @@ class Partition:
             stages, earlier = [], list(self._graph.find_nodes(op="placeholder"))
             for nodes, then in self._cut():
                 members = set(nodes)
-                segment = Segment(nodes, [node for node in nodes if self._is_needed(node, members)])
+                segment = Subgraph(
+                    nodes, [node for node in nodes if self._is_needed(node, members)]
+                )
                 if nodes:
                     lower_segment(segment, earlier, self._is_shared)
                 used = self._origins(each for node in nodes for each in node.all_input_nodes)

@@ -10,7 +10,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from .values import Mixed, integers, is_structured, name_of
 
 
-class Carried(NamedTuple):
+class LoopValue(NamedTuple):
     """One value that a loop hands from each iteration to the next."""
 
     start: SSAValue
@@ -36,7 +36,7 @@ def yielded(block: Block) -> list[SSAValue]:
     return list(block.last_op.operands)
 
 
-def carried_by(loop: Operation) -> list[Carried]:
+def carried_by(loop: Operation) -> list[LoopValue]:
     """Empty for any op but `scf.for` and `scf.while`."""
     if name_of(loop) not in ("scf.for", "scf.while"):
         return []
@@ -45,7 +45,7 @@ def carried_by(loop: Operation) -> list[Carried]:
     backwards = zip(
         loop.operands[::-1], blocks[0].args[::-1], yielded(blocks[-1])[::-1], strict=False
     )
-    return [Carried(*each) for each in backwards][::-1]
+    return [LoopValue(*each) for each in backwards][::-1]
 
 
 def loop_bounds(loop: Operation) -> list[tuple[Mixed, Mixed, Mixed]]:

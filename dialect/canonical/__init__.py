@@ -16,7 +16,7 @@ from . import concat, fills, split, types
 from .edit import Edit, feeds_inplace
 
 
-class Rule(NamedTuple):
+class CanonicalRule(NamedTuple):
     root: type[TensorOp]
     rewrite: Callable[[Any, Edit], bool]
     may_unplace: bool = False
@@ -24,31 +24,31 @@ class Rule(NamedTuple):
 
 
 TYPE_RULES = (
-    Rule(AxisOp, types.normalize_axis),
-    Rule(TensorOp, types.absorb_casts),
-    Rule(TensorOp, types.refine_results),
-    Rule(TensorOp, types.fold_dims),
-    Rule(CreationOp, types.use_shape_form),
-    Rule(SplitOp, split.make_sizes_static),
+    CanonicalRule(AxisOp, types.normalize_axis),
+    CanonicalRule(TensorOp, types.absorb_casts),
+    CanonicalRule(TensorOp, types.refine_results),
+    CanonicalRule(TensorOp, types.fold_dims),
+    CanonicalRule(CreationOp, types.use_shape_form),
+    CanonicalRule(SplitOp, split.make_sizes_static),
 )
 RULES = (
     *TYPE_RULES,
-    Rule(TensorOp, types.drop_elements),
-    Rule(ConcatOp, concat.drop_empty_operands, may_unplace=True),
+    CanonicalRule(TensorOp, types.drop_elements),
+    CanonicalRule(ConcatOp, concat.drop_empty_operands, may_unplace=True),
     # Readers go first, so that a chain of concats is flattened once and not link by link.
-    Rule(ConcatOp, concat.read_through),
-    Rule(ConcatOp, concat.flatten),
-    Rule(ConcatOp, concat.merge_fills),
-    Rule(ConcatOp, concat.merge_constants, may_unplace=True),
-    Rule(ConcatOp, concat.merge_slices, may_unplace=True),
-    Rule(ConcatOp, concat.merge_split_parts, may_unplace=True),
-    Rule(SplitOp, split.split_constant, may_unplace=True),
-    Rule(SplitOp, split.regroup, may_unplace=True),
-    Rule(SplitOp, split.drop_zero_parts),
-    Rule(SplitOp, split.merge_unused_parts),
-    Rule(SplitOp, split.flatten),
-    Rule(Full, fills.name_full),
-    Rule(CreationOp, fills.fold_into_readers),
+    CanonicalRule(ConcatOp, concat.read_through),
+    CanonicalRule(ConcatOp, concat.flatten),
+    CanonicalRule(ConcatOp, concat.merge_fills),
+    CanonicalRule(ConcatOp, concat.merge_constants, may_unplace=True),
+    CanonicalRule(ConcatOp, concat.merge_slices, may_unplace=True),
+    CanonicalRule(ConcatOp, concat.merge_split_parts, may_unplace=True),
+    CanonicalRule(SplitOp, split.split_constant, may_unplace=True),
+    CanonicalRule(SplitOp, split.regroup, may_unplace=True),
+    CanonicalRule(SplitOp, split.drop_zero_parts),
+    CanonicalRule(SplitOp, split.merge_unused_parts),
+    CanonicalRule(SplitOp, split.flatten),
+    CanonicalRule(Full, fills.name_full),
+    CanonicalRule(CreationOp, fills.fold_into_readers),
 )
 
 
@@ -56,7 +56,7 @@ RULES = (
 class CanonicalRules(RewritePattern):
     """Applies the first rule that matches."""
 
-    rules: tuple[Rule, ...] = RULES
+    rules: tuple[CanonicalRule, ...] = RULES
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, TensorOp):

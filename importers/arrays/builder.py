@@ -35,7 +35,7 @@ def builder() -> Builder:
 
 
 @dataclass(eq=False)
-class Scope:
+class BlockScope:
     """A block, and what is known in it and in the blocks that it holds."""
 
     block: Block
@@ -60,7 +60,7 @@ class Builder:
 
     def __init__(self, unit: Unit):
         self.unit = unit
-        self.scopes = [Scope(Block(), 0, {})]
+        self.scopes = [BlockScope(Block(), 0, {})]
         self.location: LocationAttr = UNKNOWN_LOC
         self.subject = ""
         """What the messages of checks start with."""
@@ -82,23 +82,23 @@ class Builder:
                 block.drop_all_references()  # An attempt that was given up still uses values.
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> BlockScope:
         return self.scopes[-1]
 
     @property
-    def tensor_scope(self) -> Scope:
+    def tensor_scope(self) -> BlockScope:
         """The innermost one that is not the body of a `linalg.generic`."""
         return self.scopes[-2] if self.scope.take_operand else self.scope
 
-    def new_scope(self, side: bool = True) -> Scope:
+    def new_scope(self, side: bool = True) -> BlockScope:
         path = (*self.scope.path, (self.location, side))
-        scope = Scope(Block(), len(self.scopes), self.scope.merged, path)
+        scope = BlockScope(Block(), len(self.scopes), self.scope.merged, path)
         scope.loads_at_once = self.scope.loads_at_once
         self._depths[scope.block] = scope.depth
         return scope
 
     @contextmanager
-    def inside(self, scope: Scope) -> Iterator[Scope]:
+    def inside(self, scope: BlockScope) -> Iterator[BlockScope]:
         """Goes into a new scope, or back out to one around this. The op of a new scope's block is
         appended after it is filled, so whatever is added further out meanwhile comes first.
         """
@@ -137,7 +137,7 @@ class Builder:
             known = self._attributes[text] = self.unit.converter.inward(ir.Attribute.parse(text))
         return known
 
-    def argument(self, type: str, scope: Scope | None = None) -> SSAValue:
+    def argument(self, type: str, scope: BlockScope | None = None) -> SSAValue:
         block = (scope or self.scope).block
         return block.insert_arg(self.attribute(type), len(block.args), self.location)
 
@@ -146,8 +146,8 @@ class Builder:
         name: str,
         operands: Sequence[SSAValue] = (),
         types: Sequence[str] = (),
-        bodies: Sequence[Scope] = (),
-        scope: Scope | None = None,
+        bodies: Sequence[BlockScope] = (),
+        scope: BlockScope | None = None,
         **properties: str | Attribute,
     ) -> Operation:
         parsed = {k: self.attribute(v) if isinstance(v, str) else v for k, v in properties.items()}

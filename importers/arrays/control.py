@@ -8,7 +8,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from .builder import Scope, builder
+from .builder import BlockScope, builder
 from .checks import MisfitError, assume, require
 from .dtypes import BOOL, type_name
 from .scalars import Computed, Scalar
@@ -72,7 +72,7 @@ class Loop:
         self._again: SSAValue | None = None
 
     @contextmanager
-    def body(self) -> Iterator[Scope]:
+    def body(self) -> Iterator[BlockScope]:
         with builder().inside(self._scope) as scope:
             yield scope
 

@@ -40,7 +40,7 @@ def _counter(d: int, extent: Extent) -> Size:
     return builder().remembered(("counter", d, poly_of(extent)), lambda: counter(emit, extent))
 
 
-class _Nest:
+class _GenericBuilder:
     """An element whose indices are linear in the loops comes from an operand with that indexing
     map. Any other is extracted in the body.
     """
@@ -123,7 +123,7 @@ def compute(shape: Shape, formula: Callable[..., Scalar]) -> Tensor:
                 break
         else:
             return from_scalars(scalars, static_shape(shape) or (), scalars[0].dtype)
-    nest = _Nest(shape, ())
+    nest = _GenericBuilder(shape, ())
     with build.inside(nest.scope):
         result = formula(*nest.counters)
     if 0 in shape:
@@ -161,7 +161,7 @@ def accumulate(
         return list(starts)
     if static_count((*shape, *reduced)) <= MAX_FOLDED and (done := _fold(starts, reduced, step)):
         return done
-    nest = _Nest(shape, [extent for extent in reduced if extent != 1])
+    nest = _GenericBuilder(shape, [extent for extent in reduced if extent != 1])
     looped = iter(nest.counters[len(shape) :])
     position = tuple(0 if extent == 1 else next(looped) for extent in reduced)
     with build.inside(nest.scope):

@@ -60,7 +60,7 @@ class Walk:
 
 
 @dataclass
-class Frame:
+class GraphFrame:
     walk: Walk
     opsets: Mapping[str, int]
     values: ChainMap[str, Any] = field(default_factory=ChainMap[str, Any])
@@ -72,13 +72,13 @@ class Frame:
     caller: Position | None = None
     """Set in one of ONNX's function bodies, whose nodes users never see."""
 
-    def of_graph(self, graph: Any) -> Frame:
+    def of_graph(self, graph: Any) -> GraphFrame:
         stored = {each.name: each for each in graph.initializer}
         stored |= {each.values.name: each for each in graph.sparse_initializer}
         declared = (*graph.value_info, *graph.output)
         return replace(self, values=self.values.new_child(stored), declared=declared)
 
-    def restarted(self) -> Frame:
+    def restarted(self) -> GraphFrame:
         return replace(self, walk=replace(self.walk), values=self.values.new_child())
 
     def value(self, name: str) -> Any:
@@ -90,7 +90,7 @@ class Frame:
     def run(self, proto: Any) -> None:
         walk = self.walk
         walk.inner_count, walk.total_count = walk.inner_count + 1, walk.total_count + 1
-        node = _Node(self, proto)
+        node = _GraphNode(self, proto)
         with node.blamed():
             if walk.total_count > MAX_INLINED_OPS:
                 raise Error(f"makes the model exceed the limit of {MAX_INLINED_OPS} nodes")
@@ -100,10 +100,10 @@ class Frame:
         self.values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
 
 
-class _Node:
+class _GraphNode:
     """See `table.Node`."""
 
-    def __init__(self, frame: Frame, proto: Any):
+    def __init__(self, frame: GraphFrame, proto: Any):
         self.frame, self.outputs = frame, list(proto.output)
         self.key = function_key(proto.domain, proto.op_type, proto.overload)
         self.domain, self.op_type, _ = self.key
@@ -193,7 +193,7 @@ class _Node:
         given = dict(zip_longest(function.input, inputs))
         opsets = {**self.frame.opsets, **opsets_of(function)}
         bindings = defaults | {each.name: each for each in self.proto.attribute}
-        frame = Frame(
+        frame = GraphFrame(
             self.frame.walk, opsets, ChainMap(given), bindings, (), self.frame.trips, caller
         )
         for proto in function.node:

@@ -23,7 +23,7 @@ from ..arrays.sizes import Extent
 from ..arrays.tensors import Tensor
 from . import rules  # noqa: F401 (It fills the table.)
 from .files import ModelFile, dtype_of, opsets_of
-from .graphs import Frame, Walk
+from .graphs import GraphFrame, Walk
 from .schemas import function_key, refuse_unsupported
 
 
@@ -34,7 +34,7 @@ def import_onnx(path: Path, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
     functions = {function_key(f.domain, f.name, f.overload): f for f in model.functions}
     refuse_unsupported(model, numbers, functions, str(path))
     # Held here, so that each attempt sees the same messages.
-    top = Frame(Walk(str(path), functions, stored), opsets_of(model)).of_graph(model.graph)
+    top = GraphFrame(Walk(str(path), functions, stored), opsets_of(model)).of_graph(model.graph)
     inputs = [each for each in model.graph.input if each.name not in top.values]
     names = [dimension.dim_param for each in inputs for dimension in _dimensions(each)]
     check_dims(dims, dict.fromkeys(filter(None, names)))
@@ -52,7 +52,7 @@ def import_onnx(path: Path, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
 
 
 def _run_nodes(
-    frame: Frame, nodes: Sequence[Any], numbers: Sequence[int], spare_nodes: int
+    frame: GraphFrame, nodes: Sequence[Any], numbers: Sequence[int], spare_nodes: int
 ) -> int | None:
     """Stops, and tells after how many nodes, once one shows that an earlier broadcast cannot grow.
 
@@ -91,7 +91,7 @@ def _argument(info: Any, dims: Mapping[str, int]) -> Tensor:
         ) from None
 
 
-def _result(info: Any, frame: Frame) -> Tensor:
+def _result(info: Any, frame: GraphFrame) -> Tensor:
     """Declared shapes are often stale, so only the element type is held against it."""
     try:
         if not isinstance(result := frame.value(info.name), Tensor):
@@ -106,7 +106,7 @@ def _result(info: Any, frame: Frame) -> Tensor:
 
 
 def _module(
-    frame: Frame, inputs: Sequence[Any], arguments: Sequence[Tensor], outputs: Sequence[Any]
+    frame: GraphFrame, inputs: Sequence[Any], arguments: Sequence[Tensor], outputs: Sequence[Any]
 ) -> ModuleOp:
     results, names = [_result(each, frame) for each in outputs], dict[Extent, str]()
     values = zip(inputs, arguments, builder().scope.block.args, strict=False)

@@ -22,7 +22,7 @@ from .decompositions import decomposition_of
 from .dtypes import as_numpy, dtype_of, numpy_dtype
 from .nodes import name_of, traced
 from .rules import RULES, Call
-from .symbols import Symbols
+from .symbols import TorchSymbols
 
 _ABOUT_MEMORY = ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
 
@@ -31,7 +31,7 @@ class UnknownOpError(Error):
     """An op that cannot be lowered for any shape."""
 
 
-def lower_op(node: Node, operands: Mapping[Node, Any], symbols: Symbols) -> Any:
+def lower_op(node: Node, operands: Mapping[Node, Any], symbols: TorchSymbols) -> Any:
     op: Any = node.target
     args, kwargs = _with_plain_lists(map_arg((node.args, node.kwargs), traced))
     dispatch = _Dispatch(symbols, {id(traced(each)): value for each, value in operands.items()})
@@ -45,7 +45,7 @@ def lower_op(node: Node, operands: Mapping[Node, Any], symbols: Symbols) -> Any:
     return checked(tree_map(dispatch.convert, result), traced(node), symbols)
 
 
-def checked(results: Any, expected: Any, symbols: Symbols) -> Any:
+def checked(results: Any, expected: Any, symbols: TorchSymbols) -> Any:
     """Holds the results to the dtypes and the shapes that PyTorch traced."""
     if isinstance(expected, Sequence):
         pairs = zip(results, expected, strict=True)
@@ -75,7 +75,7 @@ def _with_plain_lists(value: Any) -> Any:
 class _Dispatch(TorchDispatchMode):
     """Runs a decomposition on fake tensors, and lowers each op that it calls."""
 
-    def __init__(self, symbols: Symbols, arrays: dict[int, Any]):
+    def __init__(self, symbols: TorchSymbols, arrays: dict[int, Any]):
         super().__init__()
         self.symbols, self.arrays = symbols, arrays
         self.shared = set(arrays)

@@ -31,7 +31,7 @@ from .dtypes import as_numpy, dtype_of
 from .lowering import Lowering, location_of, reason_of
 from .nodes import expression, name_of, traced
 from .rules.table import scalar
-from .symbols import Symbols
+from .symbols import TorchSymbols
 
 _HELD = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _MAX_REASON = 300
@@ -78,7 +78,7 @@ def _names_of_symbols(program: ExportedProgram) -> dict[str, str]:
 class _Importer:
     def __init__(self, program: ExportedProgram, names: dict[str, str], dims: Mapping[str, int]):
         self.program, self.names, self.dims = program, names, dims
-        self.symbols = Symbols(self.unknown)
+        self.symbols = TorchSymbols(self.unknown)
         self.lowering = Lowering(self.symbols, self.unknown)
         self.env, self.checked_guards = _shape_env(program), 0
         self.described: list[dict[str, Attribute]] = []

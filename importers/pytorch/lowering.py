@@ -21,7 +21,7 @@ from ..arrays.tensors import Tensor, constant
 from .dispatch import UnknownOpError, checked, lower_op
 from .dtypes import as_numpy
 from .nodes import NUMBERS, is_size, name_of, traced
-from .symbols import Symbols
+from .symbols import TorchSymbols
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
@@ -47,7 +47,7 @@ def location_of(node: Node) -> NameLoc:
 class Lowering:
     """`outside` gives the value of a node that has not been lowered here."""
 
-    def __init__(self, symbols: Symbols, outside: Callable[[Node], Any]):
+    def __init__(self, symbols: TorchSymbols, outside: Callable[[Node], Any]):
         self.symbols, self._outside = symbols, outside
         self.values: dict[Node, Any] = {}
 

@@ -27,7 +27,7 @@ from .dtypes import dtype_of
 from .lowering import Lowering
 from .nodes import expression, inverse, items_of, memory_order, name_of, source_of, traced
 from .rules.reductions import refuse_ties
-from .symbols import Symbols
+from .symbols import TorchSymbols
 
 _MAX_INSERTION_SORT = 16
 """Up to this length, PyTorch's sort is stable even if it is not asked to be."""
@@ -35,7 +35,7 @@ _NUMBER_TYPES = {torch.SymInt: INT64, torch.SymFloat: FLOAT64, torch.SymBool: BO
 
 
 @dataclass(frozen=True)
-class Argument:
+class SubgraphInput:
     """The value of a node, or one of its extents."""
 
     node: Node
@@ -43,12 +43,12 @@ class Argument:
 
 
 @dataclass
-class Segment:
+class Subgraph:
     """Its tensors have their dimensions in `memory_order`, so none is copied to pass it."""
 
     nodes: list[Node]
     results: list[Node]
-    arguments: list[Argument] = field(default_factory=list)
+    arguments: list[SubgraphInput] = field(default_factory=list)
     text: str = ""
     failures: dict[Node, Exception] = field(default_factory=dict)
     """The nodes that could not be lowered. If there are any, there is no text."""
@@ -73,22 +73,22 @@ def _sorted_dimension(node: Node) -> Any:
 
 
 def lower_segment(
-    segment: Segment, earlier: Sequence[Node], is_shared: Callable[[Node], bool]
+    segment: Subgraph, earlier: Sequence[Node], is_shared: Callable[[Node], bool]
 ) -> None:
     """`earlier` nodes can show the value of a symbol. A shared node is lowered where it is used."""
-    importer = _Importer(segment, earlier, is_shared)
+    importer = _SubgraphImporter(segment, earlier, is_shared)
     unit = Unit(Source("<graph>", None), importer=importer.build)
     if not segment.failures:
         with unit.active():
             segment.text = unit.text(locations=True)
 
 
-class _Importer:
+class _SubgraphImporter:
     def __init__(
-        self, segment: Segment, earlier: Sequence[Node], is_shared: Callable[[Node], bool]
+        self, segment: Subgraph, earlier: Sequence[Node], is_shared: Callable[[Node], bool]
     ):
         self.segment, self.earlier, self.is_shared = segment, earlier, is_shared
-        self.symbols = Symbols(self.ask)
+        self.symbols = TorchSymbols(self.ask)
         self.lowering = Lowering(self.symbols, self.outside)
         self.described: list[dict[str, Attribute]] = []
 
@@ -135,7 +135,7 @@ class _Importer:
         order = memory_order(fake)
         sizes = [expression(fake.shape[d]) for d in order]
         outline = [None if getattr(size, "free_symbols", None) else int(size) for size in sizes]
-        tensor = self.add_argument(Argument(node), dtype_of(fake), outline)
+        tensor = self.add_argument(SubgraphInput(node), dtype_of(fake), outline)
         for d, extent in zip(order, tensor.shape, strict=True):
             self.symbols.match(fake.shape[d], extent, "takes size {}, but was traced with {}")
         return transpose(tensor, inverse(order))
@@ -144,14 +144,18 @@ class _Importer:
         for node in self.earlier:
             fake = traced(node)
             if type(fake) in _NUMBER_TYPES and fake.node.expr == symbol:
-                number = self.add_argument(Argument(node), _NUMBER_TYPES[type(fake)], []).item()
+                number = self.add_argument(
+                    SubgraphInput(node), _NUMBER_TYPES[type(fake)], []
+                ).item()
                 return as_size(number) if number.dtype == INT64 else number
             for d, size in enumerate(fake.shape if torch.is_tensor(fake) else ()):
                 if expression(size) == symbol:
-                    return as_size(self.add_argument(Argument(node, d), INT64, []).item())
+                    return as_size(self.add_argument(SubgraphInput(node, d), INT64, []).item())
         raise Error("depends on a number that is known only at run time")
 
-    def add_argument(self, argument: Argument, dtype: DType, outline: list[int | None]) -> Tensor:
+    def add_argument(
+        self, argument: SubgraphInput, dtype: DType, outline: list[int | None]
+    ) -> Tensor:
         self.segment.arguments.append(argument)
         self.described.append(describe(dtype))
         return new_argument(dtype, outline)

@@ -94,7 +94,7 @@ _ON_REALS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Symbols:
+class TorchSymbols:
     """`ask` gives the value of a symbol that no shape has shown yet."""
 
     def __init__(self, ask: Callable[[sympy.Symbol], Any]):

@@ -36,7 +36,9 @@ class BufferizePass(BridgedPass):
     allow_unknown_ops: bool = True
 
     def run(self, unit: Compilation) -> None:
-        from .steps import Options, bufferize
+        from .steps import BufferizeOptions, bufferize
 
-        options = Options(self.place, self.out_params, self.deallocate, self.allow_unknown_ops)
+        options = BufferizeOptions(
+            self.place, self.out_params, self.deallocate, self.allow_unknown_ops
+        )
         bufferize(unit, options, self.standalone)

@@ -19,14 +19,14 @@ from .report.settlement import Settlement
 from .report.timeline import timeline
 
 
-class Options(NamedTuple):
+class BufferizeOptions(NamedTuple):
     place: bool
     out_params: bool
     deallocate: bool
     allow_unknown_ops: bool
 
 
-def bufferize(unit: Compilation, options: Options, is_standalone: bool) -> None:
+def bufferize(unit: Compilation, options: BufferizeOptions, is_standalone: bool) -> None:
     if is_standalone:
         for each in legalize(raising=False):
             unit.apply(each)

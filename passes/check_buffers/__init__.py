@@ -17,9 +17,9 @@ from ...bridge.mlir import ir, ops_in
 from ...core.diagnostics import Diagnostic
 from . import arithmetic, arrays, buffers, control, kernels, tensors
 from .labels import Constants
-from .nodes import Node
+from .nodes import OpInfo
 from .proof import Proof
-from .run import Program
+from .run import RunContext
 
 _OPS = arithmetic.OPS | arrays.OPS | buffers.OPS | control.OPS | kernels.OPS | tensors.OPS
 
@@ -34,7 +34,7 @@ def check_buffers(before: ir.Module, after: ir.Module, frees: bool = False) -> l
 
 def _check_module(before: ir.Operation, after: ir.Operation, frees: bool) -> list[Diagnostic]:
     constants, remarks = Constants(), []
-    first, second = (Program(_symbols(op), _handler_for, constants) for op in (before, after))
+    first, second = (RunContext(_symbols(op), _handler_for, constants) for op in (before, after))
     for name, node in first.symbols.items():
         is_function = node.name == "func.func" and len(node.op.regions[0].blocks)
         if is_function and name in second.symbols:
@@ -48,16 +48,16 @@ def _members(module: ir.Operation) -> list[ir.Operation]:
     return ops_in(module.regions[0].blocks[0])
 
 
-def _symbols(module: ir.Operation) -> dict[str, Node]:
+def _symbols(module: ir.Operation) -> dict[str, OpInfo]:
     named = [op for op in _members(module) if op.name in ("func.func", "memref.global")]
-    return {op.attributes["sym_name"].value: Node(op) for op in named}
+    return {op.attributes["sym_name"].value: OpInfo(op) for op in named}
 
 
 def _modules(module: ir.Operation) -> list[ir.Operation]:
     return [op for op in _members(module) if op.name == "builtin.module"]
 
 
-def _handler_for(node: Node) -> Callable[..., Any]:
+def _handler_for(node: OpInfo) -> Callable[..., Any]:
     if node.name in _OPS:
         return _OPS[node.name]
     if node.name.startswith("linalg.") and len(node.op.regions):

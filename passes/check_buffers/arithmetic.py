@@ -14,9 +14,9 @@ from ...bridge.elements import elements_of
 from ...bridge.mlir import ir
 from ...core.dtypes import numpy_dtype
 from .labels import UNSPECIFIED, derived
-from .nodes import BeyondError, Node
+from .nodes import BeyondError, OpInfo
 from .run import Run
-from .scalars import ONE, RELATIONS, ZERO, Scalar, blend, compare
+from .scalars import ONE, RELATIONS, ZERO, Tracked, blend, compare
 
 _INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _FLOAT_PREDICATES = (
@@ -61,7 +61,7 @@ _FLOATS: dict[str, Callable[..., Any]] = {
 }
 
 
-def compute(run: Run, node: Node, *operands: Scalar) -> list[Scalar]:
+def compute(run: Run, node: OpInfo, *operands: Tracked) -> list[Tracked]:
     """Any op that has only scalars or vectors for operands and results."""
     is_plain = len(node.results) == 1 and not isinstance(node.results[0].type, ir.VectorType)
     result = None
@@ -77,14 +77,16 @@ def compute(run: Run, node: Node, *operands: Scalar) -> list[Scalar]:
     return [result]
 
 
-def _arith_name(node: Node) -> str:
+def _arith_name(node: OpInfo) -> str:
     dialect, _, name = node.name.partition(".")
     if dialect == "index":
         return _INDEX_NAMES.get(name, name + "i")
     return name if dialect == "arith" else ""
 
 
-def _interpreted(run: Run, node: Node, name: str, operands: tuple[Scalar, ...]) -> Scalar | None:
+def _interpreted(
+    run: Run, node: OpInfo, name: str, operands: tuple[Tracked, ...]
+) -> Tracked | None:
     if name == "cmpi":
         attributes = node.op.attributes
         is_index = "pred" in attributes
@@ -97,12 +99,12 @@ def _interpreted(run: Run, node: Node, name: str, operands: tuple[Scalar, ...]) 
     if name == "cmpf":
         predicate = _FLOAT_PREDICATES[node.op.attributes["predicate"].value]
         holds = _compare_floats(operands[0].value, predicate, operands[1].value)
-        return Scalar(int(holds), _dependence(operands))
+        return Tracked(int(holds), _dependence(operands))
     if not name or not operands:
         return None
     if name.endswith(("ui", "uitofp")) and name not in _CHOICES:
         modulus = 2 ** width_of(node.operands[0].type)
-        operands = tuple(Scalar(each.value % modulus, each.slopes) for each in operands)
+        operands = tuple(Tracked(each.value % modulus, each.slopes) for each in operands)
     elif name in ("extsi", "index_cast", "sitofp") and width_of(node.operands[0].type) == 1:
         operands = (ZERO - operands[0],)
     type = node.results[0].type
@@ -113,12 +115,12 @@ def _interpreted(run: Run, node: Node, name: str, operands: tuple[Scalar, ...]) 
     ):
         with np.errstate(all="ignore"):
             exact = _FLOATS[name](*(np.float64(each.value) for each in operands))
-            return Scalar(float(np.asarray(exact).astype(dtype)), _dependence(operands))
+            return Tracked(float(np.asarray(exact).astype(dtype)), _dependence(operands))
     result = _integer(run, node, name, operands)
     return result and replace(result, value=wrapped(result.value, width_of(type)), label=None)
 
 
-def _integer(run: Run, node: Node, name: str, operands: tuple[Scalar, ...]) -> Scalar | None:
+def _integer(run: Run, node: OpInfo, name: str, operands: tuple[Tracked, ...]) -> Tracked | None:
     a, b = operands[0], operands[-1]
     if name in _LINEAR:
         return _LINEAR[name](a, b)
@@ -126,25 +128,25 @@ def _integer(run: Run, node: Node, name: str, operands: tuple[Scalar, ...]) -> S
         return a
     if name in _CHOICES:
         chosen = a if compare(a, _CHOICES[name], b).value else b
-        return Scalar(chosen.value, {**_dependence(operands), **chosen.slopes})
+        return Tracked(chosen.value, {**_dependence(operands), **chosen.slopes})
     if name in _BITWISE:
-        return Scalar(_BITWISE[name](a.value, b.value), _dependence(operands), origin=(name, a, b))
+        return Tracked(_BITWISE[name](a.value, b.value), _dependence(operands), origin=(name, a, b))
     if name in ("shli", "shrsi", "shrui") and 0 <= b.value < 128:
-        power = Scalar(2**b.value, _dependence([b]))
+        power = Tracked(2**b.value, _dependence([b]))
         return a * power if name == "shli" else _divided(operator.floordiv, a, power)
     if name in _QUOTIENTS or name in _REMAINDERS:
         if not run.require(compare(b, "ne", ZERO), node, "divides by zero"):
             return ZERO
         if name in _QUOTIENTS:
             return _divided(_QUOTIENTS[name], a, b)
-        return Scalar(_REMAINDERS[name](a.value, b.value), a.slopes)
+        return Tracked(_REMAINDERS[name](a.value, b.value), a.slopes)
     if name in ("fptosi", "fptoui") and math.isfinite(a.value):
-        return Scalar(int(a.value), a.slopes)
+        return Tracked(int(a.value), a.slopes)
     return None
 
 
-def _divided(divide: Callable[[int, int], int], a: Scalar, b: Scalar) -> Scalar:
-    return Scalar(divide(a.value, b.value), blend((a, 1 / b.value), (b, -a.value / b.value**2)))
+def _divided(divide: Callable[[int, int], int], a: Tracked, b: Tracked) -> Tracked:
+    return Tracked(divide(a.value, b.value), blend((a, 1 / b.value), (b, -a.value / b.value**2)))
 
 
 def _compare_floats(a: float, predicate: str, b: float) -> bool:
@@ -158,15 +160,15 @@ def _dependence(operands: Any) -> Any:
     return blend(*((each, 0) for each in operands))
 
 
-def _uninterpreted(run: Run, node: Node, result: int, operands: tuple[Scalar, ...]) -> Scalar:
+def _uninterpreted(run: Run, node: OpInfo, result: int, operands: tuple[Tracked, ...]) -> Tracked:
     """Its label follows from those of its operands, unless upstream could fold it."""
     pairs = zip(operands, node.operands, strict=True)
     labels = [run.label_if_any(operand, value.type) for operand, value in pairs]
     if UNSPECIFIED in labels:
-        return Scalar(None, label=UNSPECIFIED)
+        return Tracked(None, label=UNSPECIFIED)
     if None in labels or not any(each.slopes or each.value is None for each in operands):
-        return Scalar(None)
-    return Scalar(None, _dependence(operands), derived(node.name, result, labels))
+        return Tracked(None)
+    return Tracked(None, _dependence(operands), derived(node.name, result, labels))
 
 
 def width_of(type: ir.Type) -> int:
@@ -178,13 +180,13 @@ def wrapped(value: int, width: int) -> int:
     return (value + half) % 2**width - half
 
 
-def constant(run: Run, node: Node) -> Scalar:
+def constant(run: Run, node: OpInfo) -> Tracked:
     attribute, type = node.op.attributes["value"], node.results[0].type
     if isinstance(attribute, ir.IntegerAttr | ir.BoolAttr):
-        return Scalar(wrapped(int(attribute.value), width_of(type)))
+        return Tracked(wrapped(int(attribute.value), width_of(type)))
     if isinstance(type, ir.VectorType):
         is_mask = type.element_type == ir.IntegerType.get_signless(1) and attribute.is_splat
-        return Scalar(
+        return Tracked(
             [n * bool(attribute.get_splat_value()) for n in type.shape] if is_mask else None
         )
     parts = [
@@ -192,11 +194,11 @@ def constant(run: Run, node: Node) -> Scalar:
         for each in (attribute if isinstance(attribute, ir.ArrayAttr) else [attribute])
     ]
     if any(part is None for part in parts):
-        return Scalar(None, label=run.constants.of_odd_scalar(attribute))
+        return Tracked(None, label=run.constants.of_odd_scalar(attribute))
     return run.scalar_of_bits(b"".join(np.asarray(part).tobytes() for part in parts), type)
 
 
-def same_bits(run: Run, node: Node, source: Scalar) -> Scalar:
+def same_bits(run: Run, node: OpInfo, source: Tracked) -> Tracked:
     label = run.label_if_any(source, node.operands[0].type)
     if label in run.constants.bits:
         return run.scalar_of_bits(run.constants.bits[label], node.results[0].type)
@@ -205,7 +207,7 @@ def same_bits(run: Run, node: Node, source: Scalar) -> Scalar:
     )
 
 
-def _complex(run: Run, node: Node, *parts: Scalar) -> Scalar | list[Scalar]:
+def _complex(run: Run, node: OpInfo, *parts: Tracked) -> Tracked | list[Tracked]:
     bits = [
         run.constants.bits.get(run.label_if_any(each, node.operands[0].type) or 0) for each in parts
     ]
@@ -214,13 +216,13 @@ def _complex(run: Run, node: Node, *parts: Scalar) -> Scalar | list[Scalar]:
     return run.scalar_of_bits(bits[0] + bits[1], node.results[0].type)
 
 
-def _affine(run: Run, node: Node, *operands: Scalar) -> Scalar:
+def _affine(run: Run, node: OpInfo, *operands: Tracked) -> Tracked:
     map = node.op.attributes["map"].value
     known = [run.known(each, node) for each in operands]
 
-    def evaluate(expression: Any) -> Scalar:
+    def evaluate(expression: Any) -> Tracked:
         if isinstance(expression, ir.AffineConstantExpr):
-            return Scalar(expression.value)
+            return Tracked(expression.value)
         if isinstance(expression, ir.AffineDimExpr | ir.AffineSymbolExpr):
             return known[
                 expression.position + map.n_dims * isinstance(expression, ir.AffineSymbolExpr)
@@ -231,7 +233,7 @@ def _affine(run: Run, node: Node, *operands: Scalar) -> Scalar:
         if not run.require(compare(b, "sge", ONE), node, "divides by a number below 1"):
             return ZERO
         if isinstance(expression, ir.AffineModExpr):
-            return Scalar(a.value % b.value, a.slopes)
+            return Tracked(a.value % b.value, a.slopes)
         return _divided(
             _upward if isinstance(expression, ir.AffineCeilDivExpr) else operator.floordiv, a, b
         )
@@ -240,19 +242,19 @@ def _affine(run: Run, node: Node, *operands: Scalar) -> Scalar:
     return choose((evaluate(each) for each in map.results), key=lambda each: each.value)
 
 
-def _check(run: Run, node: Node, condition: Scalar, *_: Scalar) -> None:
+def _check(run: Run, node: OpInfo, condition: Tracked, *_: Tracked) -> None:
     if condition.value is not None:
         run.require(condition, node, "fails, though the checks on tensors pass")
 
 
-def _mask(run: Run, node: Node, *sizes: Scalar) -> Scalar:
+def _mask(run: Run, node: OpInfo, *sizes: Tracked) -> Tracked:
     """Its value is the size of the box that is set."""
     if node.name == "vector.constant_mask":
-        return Scalar(node.integers("mask_dim_sizes"))
-    return Scalar([run.known(size, node).value for size in sizes])
+        return Tracked(node.integers("mask_dim_sizes"))
+    return Tracked([run.known(size, node).value for size in sizes])
 
 
-def _effect(run: Run, node: Node, *_: Scalar) -> None:
+def _effect(run: Run, node: OpInfo, *_: Tracked) -> None:
     raise BeyondError(node.name, node)
 
 

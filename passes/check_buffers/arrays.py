@@ -7,31 +7,33 @@ from functools import reduce
 from operator import mul
 from typing import Any
 
-from .memory import Storage, View, row_major
-from .nodes import DYNAMIC, BeyondError, Node
+from .memory import Memory, Memref, row_major
+from .nodes import DYNAMIC, BeyondError, OpInfo
 from .run import Run
-from .scalars import ONE, ZERO, Scalar, compare
+from .scalars import ONE, ZERO, Tracked, compare
 from .twins import recall, record
 
 
-def writable_copy(run: Run, source: View, node: Node) -> View:
+def writable_copy(run: Run, source: Memref, node: OpInfo) -> Memref:
     run.count(source.shape, node)
-    return View.of(Storage(run.read(source, node).flatten(), is_writable=True), source.sizes)
+    return Memref.of(Memory(run.read(source, node).flatten(), is_writable=True), source.sizes)
 
 
-def new_sizes(run: Run, node: Node, dynamic: Sequence[Scalar]) -> list[Scalar]:
+def new_sizes(run: Run, node: OpInfo, dynamic: Sequence[Tracked]) -> list[Tracked]:
     """Those of the array that `node` makes, from one operand for each dynamic extent."""
     sizes = run.sizes(node.results[0].type.shape, dynamic, node)
     run.insist((compare(size, "sge", ZERO) for size in sizes), node, "has a negative size")
     return sizes
 
 
-def require_equal(run: Run, node: Node, sizes: Sequence[Scalar], others: Sequence[Scalar]) -> None:
+def require_equal(
+    run: Run, node: OpInfo, sizes: Sequence[Tracked], others: Sequence[Tracked]
+) -> None:
     pairs = zip(sizes, others, strict=True)
     run.insist((compare(a, "eq", b) for a, b in pairs), node, "has sizes that do not agree")
 
 
-def cut(run: Run, node: Node, whole: View, operands: Sequence[Scalar], type: Any) -> View:
+def cut(run: Run, node: OpInfo, whole: Memref, operands: Sequence[Tracked], type: Any) -> Memref:
     """The box of a slice or a subview, without the unit dimensions that `type` lacks."""
     dynamic, static = iter(operands), node.integers("static_sizes")
     names = ("static_offsets", "static_sizes", "static_strides")
@@ -47,18 +49,18 @@ def cut(run: Run, node: Node, whole: View, operands: Sequence[Scalar], type: Any
             kept.append(d)
     start = sum(at.value * stride for at, stride in zip(offsets, whole.strides, strict=True))
     strides = [whole.strides[d] * steps[d].value for d in kept]
-    return View(whole.storage, whole.offset + start, [sizes[d] for d in kept], strides)
+    return Memref(whole.storage, whole.offset + start, [sizes[d] for d in kept], strides)
 
 
-def element(run: Run, node: Node, array: View, indices: Sequence[Scalar]) -> View:
+def element(run: Run, node: OpInfo, array: Memref, indices: Sequence[Tracked]) -> Memref:
     point = [run.known(index, node) for index in indices]
     pairs = zip(point, array.sizes, strict=True)
     run.insist((compare(index, "ult", extent) for index, extent in pairs), node, "is out of bounds")
     start = sum(index.value * stride for index, stride in zip(point, array.strides, strict=True))
-    return View(array.storage, array.offset + start, [], [])
+    return Memref(array.storage, array.offset + start, [], [])
 
 
-def load(run: Run, node: Node, array: View, *indices: Scalar) -> Scalar:
+def load(run: Run, node: OpInfo, array: Memref, *indices: Tracked) -> Tracked:
     cell = element(run, node, array, indices)
     label = run.snapshot(cell, node)
     if run.reference:
@@ -70,29 +72,29 @@ def load(run: Run, node: Node, array: View, *indices: Scalar) -> Scalar:
     return run.scalar_of_label(int(label), node.results[0].type, node)
 
 
-def _slice(run: Run, node: Node, whole: View, *operands: Scalar) -> View:
+def _slice(run: Run, node: OpInfo, whole: Memref, *operands: Tracked) -> Memref:
     return cut(run, node, whole, operands, node.results[0].type)
 
 
-def _cast(run: Run, node: Node, source: View) -> View:
+def _cast(run: Run, node: OpInfo, source: Memref) -> Memref:
     """Whether a memref keeps what its new type promises is checked as for any op's result."""
     type = node.results[0].type
     if type.has_rank and not (run.reference and node.name == "memref.cast"):
         if type.rank != len(source.sizes):
             raise run.fault(node, "changes the rank")
         pairs = zip(source.sizes, type.shape, strict=True)
-        stated = [own if said == DYNAMIC else Scalar(said) for own, said in pairs]
+        stated = [own if said == DYNAMIC else Tracked(said) for own, said in pairs]
         require_equal(run, node, source.sizes, stated)
     return source
 
 
-def _dim(run: Run, node: Node, array: View, index: Scalar) -> Scalar:
-    is_inside = compare(run.known(index, node), "ult", Scalar(len(array.sizes)))
+def _dim(run: Run, node: OpInfo, array: Memref, index: Tracked) -> Tracked:
+    is_inside = compare(run.known(index, node), "ult", Tracked(len(array.sizes)))
     run.insist([is_inside], node, "is out of bounds")
     return array.sizes[index.value]
 
 
-def _contiguous(run: Run, node: Node, source: View) -> View:
+def _contiguous(run: Run, node: OpInfo, source: Memref) -> Memref:
     """A tensor can always be laid out anew, but a memref must be so already."""
     if source.has_strides(row_major(source.shape)):
         return source
@@ -101,12 +103,12 @@ def _contiguous(run: Run, node: Node, source: View) -> View:
     return run.tensor(run.read(source, node), source.sizes, node)
 
 
-def _collapse(run: Run, node: Node, source: View) -> View:
+def _collapse(run: Run, node: OpInfo, source: Memref) -> Memref:
     if node.name.startswith("tensor."):
         source = _contiguous(run, node, source)
     sizes, strides = [], []
     for group in node.integers("reassociation"):
-        part = View(
+        part = Memref(
             source.storage, 0, [source.sizes[d] for d in group], [source.strides[d] for d in group]
         )
         inner = max((d for d in group if source.shape[d] != 1), default=group[-1])
@@ -117,10 +119,10 @@ def _collapse(run: Run, node: Node, source: View) -> View:
             raise run.fault(node, "is not a view of its source")
         sizes.append(reduce(mul, part.sizes))
         strides.append(step)
-    return View(source.storage, source.offset, sizes, strides)
+    return Memref(source.storage, source.offset, sizes, strides)
 
 
-def _expand(run: Run, node: Node, source: View, *dynamic: Scalar) -> View:
+def _expand(run: Run, node: OpInfo, source: Memref, *dynamic: Tracked) -> Memref:
     sizes = run.sizes(node.integers("static_output_shape"), dynamic, node)
     groups = [[sizes[d] for d in group] for group in node.integers("reassociation")]
     run.insist((compare(size, "sge", ZERO) for size in sizes), node, "has a negative size")
@@ -130,10 +132,10 @@ def _expand(run: Run, node: Node, source: View, *dynamic: Scalar) -> View:
         for group, stride in zip(groups, source.strides, strict=True)
         for step in row_major([size.value for size in group])
     ]
-    return View(source.storage, source.offset, sizes, strides or [1] * len(sizes))
+    return Memref(source.storage, source.offset, sizes, strides or [1] * len(sizes))
 
 
-def _reshape(run: Run, node: Node, source: View, shape: View) -> View:
+def _reshape(run: Run, node: OpInfo, source: Memref, shape: Memref) -> Memref:
     type, sizes = node.operands[1].type.element_type, list(shape.storage.scalars)
     if not node.results[0].type.has_rank:
         raise BeyondError("a reshape to an unknown rank", node)
@@ -144,11 +146,11 @@ def _reshape(run: Run, node: Node, source: View, shape: View) -> View:
     require_equal(run, node, [reduce(mul, sizes, ONE)], [reduce(mul, source.sizes, ONE)])
     source = _contiguous(run, node, source)
     strides = row_major([size.value for size in sizes])
-    return _cast(run, node, View(source.storage, source.offset, sizes, strides))
+    return _cast(run, node, Memref(source.storage, source.offset, sizes, strides))
 
 
-def _rank(run: Run, node: Node, array: View) -> Scalar:
-    return Scalar(len(array.sizes))
+def _rank(run: Run, node: OpInfo, array: Memref) -> Tracked:
+    return Tracked(len(array.sizes))
 
 
 _SHARED = {

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .arrays import element, new_sizes, require_equal
-from .memory import Storage, View
-from .nodes import BeyondError, Node
+from .memory import Memory, Memref
+from .nodes import BeyondError, OpInfo
 from .run import Run
-from .scalars import Scalar
+from .scalars import Tracked
 
 
-def _allocate(run: Run, node: Node, sizes: Sequence[Scalar]) -> View:
+def _allocate(run: Run, node: OpInfo, sizes: Sequence[Tracked]) -> Memref:
     run.count([size.value for size in sizes], node)
     buffer = run.promise(node.results[0].type, node).new_view(sizes)
     if node.name != "memref.alloca":
@@ -21,16 +21,16 @@ def _allocate(run: Run, node: Node, sizes: Sequence[Scalar]) -> View:
     return buffer
 
 
-def _alloc(run: Run, node: Node, *dynamic: Scalar) -> View:
+def _alloc(run: Run, node: OpInfo, *dynamic: Tracked) -> Memref:
     return _allocate(run, node, new_sizes(run, node, dynamic))
 
 
-def _clone(run: Run, node: Node, source: View) -> View:
+def _clone(run: Run, node: OpInfo, source: Memref) -> Memref:
     run.write(buffer := _allocate(run, node, source.sizes), run.read(source, node), node)
     return buffer
 
 
-def _dealloc(run: Run, node: Node, buffer: View) -> None:
+def _dealloc(run: Run, node: OpInfo, buffer: Memref) -> None:
     if not buffer.storage.is_allocated:
         raise run.fault(node, "frees a buffer that the function did not allocate")
     if buffer.storage.is_freed:
@@ -38,20 +38,20 @@ def _dealloc(run: Run, node: Node, buffer: View) -> None:
     buffer.storage.is_freed = True
 
 
-def _global(run: Run, node: Node) -> View:
+def _global(run: Run, node: OpInfo) -> Memref:
     attributes = run.program.symbols[node.op.attributes["name"].value].op.attributes
     if "constant" not in attributes or "initial_value" not in attributes:
         raise BeyondError("a global variable", node)
     labels = run.constants.of_tensor(attributes["initial_value"])
-    return View.of(Storage(labels), new_sizes(run, node, []))
+    return Memref.of(Memory(labels), new_sizes(run, node, []))
 
 
-def _store(run: Run, node: Node, scalar: Scalar, array: View, *indices: Scalar) -> None:
+def _store(run: Run, node: OpInfo, scalar: Tracked, array: Memref, *indices: Tracked) -> None:
     label = run.label(scalar, node.operands[0].type, node)
     run.write(element(run, node, array, indices), label, node)
 
 
-def copy(run: Run, node: Node, source: View, target: View) -> None:
+def copy(run: Run, node: OpInfo, source: Memref, target: Memref) -> None:
     require_equal(run, node, source.sizes, target.sizes)
     labels = run.read(source, node)
     if source.is_same(target):
@@ -62,29 +62,29 @@ def copy(run: Run, node: Node, source: View, target: View) -> None:
     run.write(target, labels, node)
 
 
-def _reinterpret(run: Run, node: Node, source: View, *operands: Scalar) -> View:
+def _reinterpret(run: Run, node: OpInfo, source: Memref, *operands: Tracked) -> Memref:
     dynamic, names = iter(operands), ("static_offsets", "static_sizes", "static_strides")
     (offset,), sizes, strides = [run.sizes(node.integers(name), dynamic, node) for name in names]
-    return View(source.storage, offset.value, sizes, [stride.value for stride in strides])
+    return Memref(source.storage, offset.value, sizes, [stride.value for stride in strides])
 
 
-def _transpose(run: Run, node: Node, view: View) -> View:
+def _transpose(run: Run, node: OpInfo, view: Memref) -> Memref:
     order = [each.position for each in node.op.attributes["permutation"].value.results]
     sizes, strides = [view.sizes[d] for d in order], [view.strides[d] for d in order]
-    return View(view.storage, view.offset, sizes, strides)
+    return Memref(view.storage, view.offset, sizes, strides)
 
 
-def _metadata(run: Run, node: Node, view: View) -> list[Any]:
-    base = View(view.storage, 0, [], [])
-    return [base, Scalar(view.offset), *view.sizes, *map(Scalar, view.strides)]
+def _metadata(run: Run, node: OpInfo, view: Memref) -> list[Any]:
+    base = Memref(view.storage, 0, [], [])
+    return [base, Tracked(view.offset), *view.sizes, *map(Tracked, view.strides)]
 
 
-def _address(run: Run, node: Node, view: View) -> Scalar:
+def _address(run: Run, node: OpInfo, view: Memref) -> Tracked:
     """Good only for telling whether two memrefs are views of one buffer."""
-    return Scalar(id(view.storage))
+    return Tracked(id(view.storage))
 
 
-def _same(run: Run, node: Node, view: View) -> View:
+def _same(run: Run, node: OpInfo, view: Memref) -> Memref:
     return view
 
 

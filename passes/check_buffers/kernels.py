@@ -11,10 +11,10 @@ from ...dialect.attribute_names import DESTINATIONS, OVERWRITES
 from .arrays import writable_copy
 from .buffers import copy
 from .labels import Labels
-from .memory import View
-from .nodes import BeyondError, Node, is_array
+from .memory import Memref
+from .nodes import BeyondError, OpInfo, is_array
 from .run import Run
-from .scalars import ZERO, Scalar, compare
+from .scalars import ZERO, Tracked, compare
 from .twins import has_twin, recall, record
 
 _LOADS = ("tensor.extract", "memref.load")
@@ -30,7 +30,7 @@ class _Accesses:
     maps: list[Any]
 
 
-def _accesses(node: Node) -> _Accesses:
+def _accesses(node: OpInfo) -> _Accesses:
     maps, count = [each.value for each in indexing_maps(node.op) or []], len(node.operands)
     outputs = 1
     if "operandSegmentSizes" in node.op.attributes:
@@ -50,7 +50,7 @@ def _covers(map: Any, shape: Sequence[int]) -> bool:
     return len(loops) == len(indices)
 
 
-def _indexed(node: Node) -> list[ir.Value]:
+def _indexed(node: OpInfo) -> list[ir.Value]:
     """The arrays that the body of an op loads from."""
     arrays = []
     for op in find_ops(node.op, lambda name: not name.startswith(("arith.", "math.")))[1:]:
@@ -61,11 +61,11 @@ def _indexed(node: Node) -> list[ir.Value]:
     return arrays
 
 
-def _indexed_views(run: Run, node: Node) -> list[View]:
+def _indexed_views(run: Run, node: OpInfo) -> list[Memref]:
     return [run.values[value] for value in node.fact(_indexed) if value in run.values]
 
 
-def generated(run: Run, node: Node, sizes: Sequence[Scalar]) -> Labels:
+def generated(run: Run, node: OpInfo, sizes: Sequence[Tracked]) -> Labels:
     """The labels of a tensor whose elements the body of `node` gives."""
     indexed = [run.snapshot(view, node) for view in _indexed_views(run, node)]
     if run.reference:
@@ -76,7 +76,9 @@ def generated(run: Run, node: Node, sizes: Sequence[Scalar]) -> Labels:
     return record(run, node, [None], [labels], indexed).results[0] if labels.size else labels
 
 
-def _deliver(run: Run, node: Node, targets: Sequence[View], labels: Sequence[Labels]) -> list[View]:
+def _deliver(
+    run: Run, node: OpInfo, targets: Sequence[Memref], labels: Sequence[Labels]
+) -> list[Memref]:
     """On tensors the labels become results, and on memrefs they are written."""
     pairs = list(zip(targets, labels, strict=True))
     if node.results:
@@ -86,15 +88,17 @@ def _deliver(run: Run, node: Node, targets: Sequence[View], labels: Sequence[Lab
     return []
 
 
-def structured(run: Run, node: Node, *operands: Any) -> list[View]:
+def structured(run: Run, node: OpInfo, *operands: Any) -> list[Memref]:
     accesses = node.fact(_accesses)
     targets = [operands[i] for i in accesses.written]
-    if any(isinstance(each, View) and 0 in each.shape for each in operands):
+    if any(isinstance(each, Memref) and 0 in each.shape for each in operands):
         return targets
     if (moved := _moved(run, node, operands)) is not None:
         return moved
     sources = {
-        i: each for i, each in enumerate(operands) if i in accesses.read and isinstance(each, View)
+        i: each
+        for i, each in enumerate(operands)
+        if i in accesses.read and isinstance(each, Memref)
     }
     look = run.read if run.reference else run.snapshot
     reads = [look(sources[i], node) if i in sources else None for i in range(len(operands))]
@@ -120,7 +124,7 @@ def structured(run: Run, node: Node, *operands: Any) -> list[View]:
     return _deliver(run, node, targets, twin.results)
 
 
-def _only_copies(node: Node) -> bool:
+def _only_copies(node: OpInfo) -> bool:
     if node.name == "linalg.transpose":
         return node.integers("permutation") == sorted(node.integers("permutation"))
     if node.name == "linalg.broadcast":
@@ -129,7 +133,7 @@ def _only_copies(node: Node) -> bool:
     return node.name == "linalg.copy" and str(elements[0]) == str(elements[1])
 
 
-def _moved(run: Run, node: Node, operands: Sequence[Any]) -> list[View] | None:
+def _moved(run: Run, node: OpInfo, operands: Sequence[Any]) -> list[Memref] | None:
     """The results of a fill or a copy, which upstream makes and removes at will."""
     target, element = operands[-1], node.operands[-1].type.element_type
     if node.fact(_only_copies):
@@ -148,8 +152,8 @@ def _moved(run: Run, node: Node, operands: Sequence[Any]) -> list[View] | None:
 
 
 def _transferred(
-    run: Run, node: Node, array: View, indices: Sequence[Scalar], mask: Sequence[Scalar]
-) -> View:
+    run: Run, node: OpInfo, array: Memref, indices: Sequence[Tracked], mask: Sequence[Tracked]
+) -> Memref:
     """The box of `array` that a transfer of a vector touches."""
     vector = (node.results if node.name.endswith("read") else node.operands)[0].type
     results = node.op.attributes["permutation_map"].value.results
@@ -165,22 +169,22 @@ def _transferred(
     for d, index in enumerate(indices):
         start = run.known(index, node)
         run.insist([compare(start, "sge", ZERO)], node, "is out of bounds")
-        sizes.append(Scalar(max(min(lengths.get(d, 1), array.shape[d] - start.value), 0)))
+        sizes.append(Tracked(max(min(lengths.get(d, 1), array.shape[d] - start.value), 0)))
         offset += start.value * array.strides[d]
     return replace(array, offset=offset, sizes=sizes)
 
 
-def _transfer_read(run: Run, node: Node, *operands: Any) -> Scalar:
+def _transfer_read(run: Run, node: OpInfo, *operands: Any) -> Tracked:
     (array,), indices, _, mask = node.segments(list(operands))
     reads = [run.snapshot(_transferred(run, node, array, indices, mask), node)]
     if run.reference:
         recall(run, node, reads)
     else:
         record(run, node, reads, [])
-    return Scalar(None)
+    return Tracked(None)
 
 
-def _transfer_write(run: Run, node: Node, *operands: Any) -> View:
+def _transfer_write(run: Run, node: OpInfo, *operands: Any) -> Memref:
     _, (array,), indices, mask = node.segments(list(operands))
     array = writable_copy(run, array, node) if node.results else array
     box = _transferred(run, node, array, indices, mask)
@@ -194,11 +198,11 @@ def _transfer_write(run: Run, node: Node, *operands: Any) -> View:
     return array
 
 
-def unknown(run: Run, node: Node, *operands: Any) -> list[Any]:
+def unknown(run: Run, node: OpInfo, *operands: Any) -> list[Any]:
     """It is taken to read all its operands, and to write only the destinations that it declares."""
     if len(node.op.regions):
         raise BeyondError(node.name, node)
-    reads = [run.snapshot(each, node) if isinstance(each, View) else None for each in operands]
+    reads = [run.snapshot(each, node) if isinstance(each, Memref) else None for each in operands]
     twin = recall(run, node, reads) if run.reference else None
     original = twin.node if twin else node
     if any(
@@ -219,7 +223,7 @@ def unknown(run: Run, node: Node, *operands: Any) -> list[Any]:
     return list(twin.values)
 
 
-def _unknown_result(run: Run, node: Node, type: Any) -> View | Scalar:
+def _unknown_result(run: Run, node: OpInfo, type: Any) -> Memref | Tracked:
     if not is_array(type):
         return run.scalar_of_label(int(run.fresh([], node)), type, node)
     if not type.has_rank:

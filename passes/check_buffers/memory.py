@@ -12,30 +12,30 @@ from numpy.lib.stride_tricks import as_strided
 from ...bridge.mlir import ir
 from .labels import Labels
 from .nodes import DYNAMIC
-from .scalars import Scalar
+from .scalars import Tracked
 
 
 @dataclass(eq=False)
-class Storage:
+class Memory:
     labels: Labels
     """Flat."""
     is_writable: bool = False
     is_allocated: bool = False
     is_freed: bool = False
-    scalars: Sequence[Scalar] = ()
+    scalars: Sequence[Tracked] = ()
     """The elements, if they were given one by one. Unlike labels, they have slopes."""
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    storage: Storage
+class Memref:
+    storage: Memory
     offset: int
-    sizes: Sequence[Scalar]
+    sizes: Sequence[Tracked]
     strides: Sequence[int]
 
     @staticmethod
-    def of(storage: Storage, sizes: Sequence[Scalar]) -> View:
-        return View(storage, 0, sizes, row_major([size.value for size in sizes]))
+    def of(storage: Memory, sizes: Sequence[Tracked]) -> Memref:
+        return Memref(storage, 0, sizes, row_major([size.value for size in sizes]))
 
     @property
     def shape(self) -> list[int]:
@@ -62,12 +62,12 @@ class View:
         rows = zip(self.shape, self.strides, strides, strict=True)
         return 0 in self.shape or all(n == 1 or said in (own, DYNAMIC) for n, own, said in rows)
 
-    def is_same(self, other: View) -> bool:
+    def is_same(self, other: Memref) -> bool:
         if (self.storage, self.offset, self.shape) != (other.storage, other.offset, other.shape):
             return False
         return self.has_strides(other.strides)
 
-    def overlaps(self, other: View) -> bool:
+    def overlaps(self, other: Memref) -> bool:
         return self.storage is other.storage and bool(np.shares_memory(self.labels, other.labels))
 
 
@@ -95,14 +95,14 @@ class Promise:
             return None
         return Promise(type.shape, offset, strides)
 
-    def is_kept_by(self, view: View) -> bool:
+    def is_kept_by(self, view: Memref) -> bool:
         sizes = zip(self.shape, view.shape, strict=True)
         if any(said not in (own, DYNAMIC) for said, own in sizes):
             return False
         starts_right = self.offset in (view.offset, DYNAMIC) or 0 in view.shape
         return starts_right and view.has_strides(self.strides or row_major(view.shape))
 
-    def new_view(self, sizes: Sequence[Scalar]) -> View:
+    def new_view(self, sizes: Sequence[Tracked]) -> Memref:
         """What the type leaves open is chosen not to be contiguous, so that assuming so shows."""
         shape = [size.value for size in sizes]
         strides, reach = row_major(shape), math.prod(shape)
@@ -113,4 +113,4 @@ class Promise:
                 strides[d] = reach + 1 if self.strides[d] == DYNAMIC else self.strides[d]
                 reach += max(shape[d] - 1, 0) * strides[d] * (self.strides[d] == DYNAMIC)
         offset = 3 if self.offset == DYNAMIC else self.offset
-        return View(Storage(np.zeros(offset + reach, np.uint32), True), offset, sizes, strides)
+        return Memref(Memory(np.zeros(offset + reach, np.uint32), True), offset, sizes, strides)

@@ -15,7 +15,7 @@ DYNAMIC = ir.ShapedType.get_dynamic_size()
 T = TypeVar("T")
 
 
-class Node:
+class OpInfo:
     def __init__(self, op: ir.Operation):
         self.op, self.name = op, with_plain_names(op.name)
         self.operands, self.results = list(op.operands), list(op.results)
@@ -37,7 +37,7 @@ class Node:
     def position(self) -> Position | None:
         return position_of(self.op.location)
 
-    def fact(self, find: Callable[[Node], T]) -> T:
+    def fact(self, find: Callable[[OpInfo], T]) -> T:
         """What `find` says of this op. It is asked once."""
         if find not in self._facts:
             self._facts[find] = find(self)
@@ -58,13 +58,13 @@ class Node:
 class Body:
     def __init__(self, block: ir.Block):
         self.arguments = list(block.arguments)
-        *self.nodes, self.end = map(Node, ops_in(block))
+        *self.nodes, self.end = map(OpInfo, ops_in(block))
 
 
 class BeyondError(Exception):
     """The program holds something that the checker cannot run."""
 
-    def __init__(self, what: str, node: Node):
+    def __init__(self, what: str, node: OpInfo):
         self.reason, self.position = f"{what} is beyond the checker", node.position
 
 

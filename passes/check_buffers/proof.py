@@ -8,11 +8,11 @@ from ...bridge.mlir import ir
 from ...core.diagnostics import Diagnostic
 from ...dialect.attribute_names import OVERWRITTEN, STATE, WINDOW, WRITABLE
 from .labels import Labels, difference
-from .memory import View
-from .nodes import BeyondError, Node, is_array
-from .run import Program, RejectedError, Run, Way
+from .memory import Memref
+from .nodes import BeyondError, OpInfo, is_array
+from .run import RejectedError, Run, RunContext, Way
 from .samples import Sample
-from .scalars import Scalar
+from .scalars import Tracked
 from .windows import ROOMS, new_window, seen_through, windows_in
 
 _SAMPLES = 3
@@ -24,13 +24,13 @@ _MAX_WORK = 400_000
 
 
 class Proof:
-    def __init__(self, name: str, before: Program, after: Program, frees: bool):
+    def __init__(self, name: str, before: RunContext, after: RunContext, frees: bool):
         self.name, self.before, self.after, self.frees = name, before, after, frees
         self.function = before.symbols[name]
         self.passed: list[Sample] = []
         self.taken: set[Way] = set()
         self.reached: dict[Way, Sample] = {}
-        self.failure: Node | None = None
+        self.failure: OpInfo | None = None
         self.work, self.is_sampled = 0, False
         self.has_windows = any(WINDOW in each for each in _attributes(after.symbols[name]) or ())
 
@@ -90,7 +90,7 @@ class Proof:
                     for each in self.function.blocks[0].arguments
                 ]
                 given = [
-                    run.snapshot(each, self.function) if isinstance(each, View) else None
+                    run.snapshot(each, self.function) if isinstance(each, Memref) else None
                     for each in arguments
                 ]
                 results = run.call(self.function, arguments)
@@ -148,16 +148,16 @@ class Proof:
                 raise run.fault(body.end, f"could not undo a step: the old argument {i} {fault}")
         for i, (argument, named) in enumerate(zip(own, arguments, strict=True)):
             named = reference.opened.get(named, named)
-            is_buffer = isinstance(named, View) and named.storage.is_writable
+            is_buffer = isinstance(named, Memref) and named.storage.is_writable
             if is_buffer and (fault := _difference(run, body.end, argument, named)):
                 raise run.fault(body.end, f"leaves argument {i} wrong: it {fault}")
-        returned = {each.storage for each in found if isinstance(each, View)}
+        returned = {each.storage for each in found if isinstance(each, Memref)}
         for storage, node in run.allocations:
             if self.frees and not storage.is_freed and storage not in returned:
                 raise run.fault(node, "is never freed")
 
 
-def _describe(node: Node, way: int) -> str:
+def _describe(node: OpInfo, way: int) -> str:
     if node.name == "scf.index_switch":
         arm = f"case {node.integers('cases')[way - 1]}" if way else "the default"
         return f"takes {arm} of this {node.name}"
@@ -166,7 +166,7 @@ def _describe(node: Node, way: int) -> str:
     return f"makes {('one trip', 'two trips')[way]} through this {node.name}"
 
 
-def _argument(run: Run, function: Node, argument: ir.BlockArgument) -> View | Scalar:
+def _argument(run: Run, function: OpInfo, argument: ir.BlockArgument) -> Memref | Tracked:
     type, i = argument.type, argument.arg_number
     if not is_array(type):
         return run.scalar_of_label(int(run.fresh([], function)), type, function)
@@ -183,11 +183,11 @@ def _argument(run: Run, function: Node, argument: ir.BlockArgument) -> View | Sc
     return buffer
 
 
-def _attributes(function: Node, name: str = "arg_attrs") -> ir.ArrayAttr | None:
+def _attributes(function: OpInfo, name: str = "arg_attrs") -> ir.ArrayAttr | None:
     return function.op.attributes.get(name)
 
 
-def _is_writable(function: Node, i: int) -> bool:
+def _is_writable(function: OpInfo, i: int) -> bool:
     """A private function may write, since its callers are checked with it."""
     attributes, visibility = map(function.op.attributes.get, ("arg_attrs", "sym_visibility"))
     if attributes is not None and WRITABLE in attributes[i]:
@@ -195,8 +195,8 @@ def _is_writable(function: Node, i: int) -> bool:
     return visibility is not None and visibility.value == "private"
 
 
-def _difference(run: Run, node: Node, found: Any, wanted: Any) -> str | None:
-    if isinstance(wanted, View):
+def _difference(run: Run, node: OpInfo, found: Any, wanted: Any) -> str | None:
+    if isinstance(wanted, Memref):
         return difference(run.read(found, node), wanted.labels)
     if isinstance(wanted.value, int) and found.value != wanted.value:
         return f"is {found.value}, but should be {wanted.value}"

@@ -11,7 +11,7 @@ import random
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from .scalars import ONE, Scalar, Slopes
+from .scalars import ONE, Slopes, Tracked
 
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
 _NEGLIGIBLE = 1e-6
@@ -59,7 +59,7 @@ class Sample:
         self._suspects: list[Hashable] = []
         """What the failed checks of the last run depend on."""
 
-    def integer(self, variable: Hashable, width: int = 64, is_extent: bool = False) -> Scalar:
+    def integer(self, variable: Hashable, width: int = 64, is_extent: bool = False) -> Tracked:
         greatest = 1 if width == 1 else 2 ** (width - 1) - 1
         if variable not in self.values:
             drawn = self.random.randint(*((0, 1) if width == 1 else self.span))
@@ -67,24 +67,24 @@ class Sample:
             bounds = [Constraint(0, {variable: 1}, False)] if is_extent or width == 1 else []
             self._constraints[variable] = [*bounds, Constraint(greatest, {variable: -1}, False)]
         value = min(int(self.values[variable]), greatest)
-        return Scalar(max(value, 0) if is_extent or width == 1 else value, {variable: 1})
+        return Tracked(max(value, 0) if is_extent or width == 1 else value, {variable: 1})
 
-    def real(self, variable: Hashable) -> Scalar:
+    def real(self, variable: Hashable) -> Tracked:
         """One that every float type holds, of any size, so that comparisons go both ways."""
         drawn = self.reals.setdefault(
             variable, self.random.randint(-15, 15) * 2.0 ** self.random.randint(-14, 11)
         )
-        return Scalar(drawn, {variable: 0})
+        return Tracked(drawn, {variable: 0})
 
-    def demand(self, key: Hashable, condition: Scalar, wanted: bool) -> None:
+    def demand(self, key: Hashable, condition: Tracked, wanted: bool) -> None:
         """Replaces what an earlier run demanded under the same key."""
         self._constraints[key] = self._constraints_for(condition, wanted)
         if bool(condition.value) != wanted:
             self._suspects += [each for each in condition.slopes if each in self.values]
 
-    def _constraints_for(self, condition: Scalar, wanted: bool) -> list[Constraint]:
+    def _constraints_for(self, condition: Tracked, wanted: bool) -> list[Constraint]:
         if condition.origin is None:
-            return [self._linear(condition - Scalar(int(wanted)), True)]
+            return [self._linear(condition - Tracked(int(wanted)), True)]
         name, a, b = condition.origin
         if name == "xori":
             a, b = (a, b) if a.slopes else (b, a)
@@ -106,7 +106,7 @@ class Sample:
         gaps = [high - low - ONE if relation[1] == "t" else high - low]
         return [self._linear(gap, False) for gap in ([*gaps, low] if name[0] == "u" else gaps)]
 
-    def _linear(self, scalar: Scalar, is_equation: bool) -> Constraint:
+    def _linear(self, scalar: Tracked, is_equation: bool) -> Constraint:
         constraint = Constraint(0, _significant(scalar.slopes), is_equation)
         constraint.constant = scalar.value - constraint.at(self.values)
         return constraint

@@ -20,7 +20,7 @@ RELATIONS = {
 
 
 @dataclass(eq=False, slots=True)
-class Scalar:
+class Tracked:
     """The operators are those of unbounded integers."""
 
     value: Any
@@ -29,23 +29,23 @@ class Scalar:
     """Its derivative by each variable of the sample that it depends on."""
     label: int | None = None
     """Set if it is not simply the label of its bits."""
-    origin: tuple[str, Scalar, Scalar] | None = None
+    origin: tuple[str, Tracked, Tracked] | None = None
     """For a condition: the predicate or the logical op, and its operands."""
 
-    def __add__(self, other: Scalar) -> Scalar:
-        return Scalar(self.value + other.value, blend((self, 1), (other, 1)))
+    def __add__(self, other: Tracked) -> Tracked:
+        return Tracked(self.value + other.value, blend((self, 1), (other, 1)))
 
-    def __sub__(self, other: Scalar) -> Scalar:
-        return Scalar(self.value - other.value, blend((self, 1), (other, -1)))
+    def __sub__(self, other: Tracked) -> Tracked:
+        return Tracked(self.value - other.value, blend((self, 1), (other, -1)))
 
-    def __mul__(self, other: Scalar) -> Scalar:
-        return Scalar(self.value * other.value, blend((self, other.value), (other, self.value)))
-
-
-ZERO, ONE = Scalar(0), Scalar(1)
+    def __mul__(self, other: Tracked) -> Tracked:
+        return Tracked(self.value * other.value, blend((self, other.value), (other, self.value)))
 
 
-def blend(*terms: tuple[Scalar, float]) -> Slopes:
+ZERO, ONE = Tracked(0), Tracked(1)
+
+
+def blend(*terms: tuple[Tracked, float]) -> Slopes:
     """The slopes of a weighted sum."""
     slopes: dict[Hashable, float] = {}
     for scalar, weight in terms:
@@ -54,10 +54,10 @@ def blend(*terms: tuple[Scalar, float]) -> Slopes:
     return slopes
 
 
-def compare(left: Scalar, predicate: str, right: Scalar) -> Scalar:
+def compare(left: Tracked, predicate: str, right: Tracked) -> Tracked:
     """With a predicate of `arith.cmpi`. Signed values keep their order as unsigned words."""
     a, b = left.value, right.value
     if predicate[0] == "u":
         a, b = a % 2**128, b % 2**128
     holds = RELATIONS[predicate[-2:]](a, b)
-    return Scalar(int(holds), blend((left, 0), (right, 0)), origin=(predicate, left, right))
+    return Tracked(int(holds), blend((left, 0), (right, 0)), origin=(predicate, left, right))

@@ -16,20 +16,20 @@ from . import arithmetic
 from .arrays import cut, element, new_sizes, require_equal, writable_copy
 from .kernels import generated
 from .labels import UNSPECIFIED
-from .memory import Storage, View
-from .nodes import BeyondError, Node
+from .memory import Memory, Memref
+from .nodes import BeyondError, OpInfo
 from .run import Run
-from .scalars import ZERO, Scalar, compare
+from .scalars import ZERO, Tracked, compare
 
 
-def _constant(run: Run, node: Node) -> View | Scalar:
+def _constant(run: Run, node: OpInfo) -> Memref | Tracked:
     if node.is_on_scalars:
         return arithmetic.constant(run, node)
     labels = run.constants.of_tensor(node.op.attributes["value"])
-    return View.of(Storage(labels), new_sizes(run, node, []))
+    return Memref.of(Memory(labels), new_sizes(run, node, []))
 
 
-def _filled(run: Run, node: Node, *operands: Any) -> View:
+def _filled(run: Run, node: OpInfo, *operands: Any) -> Memref:
     kind, values = node.name.partition(".")[2].removesuffix("_like"), list(operands)
     type = node.results[0].type.element_type
     if kind in ("full", "splat"):
@@ -45,24 +45,24 @@ def _filled(run: Run, node: Node, *operands: Any) -> View:
     return run.tensor(np.array(label, np.uint32), sizes, node)
 
 
-def _number(number: int, type: ir.Type, node: Node) -> ir.Attribute:
+def _number(number: int, type: ir.Type, node: OpInfo) -> ir.Attribute:
     if not isinstance(type, ir.IntegerType | ir.FloatType):
         raise BeyondError(f"a fill of {type}", node)
     return (ir.IntegerAttr if isinstance(type, ir.IntegerType) else ir.FloatAttr).get(type, number)
 
 
-def _allocated(run: Run, node: Node, *operands: Any) -> View:
+def _allocated(run: Run, node: OpInfo, *operands: Any) -> Memref:
     sizes, copied, _ = node.segments(list(operands))
     return copied[0] if copied else _filled(run, node, *sizes)
 
 
-def _from_elements(run: Run, node: Node, *scalars: Scalar) -> View:
+def _from_elements(run: Run, node: OpInfo, *scalars: Tracked) -> Memref:
     labels = [run.label(each, node.results[0].type.element_type, node) for each in scalars]
-    storage = Storage(np.array(labels, np.uint32), scalars=scalars)
-    return View.of(storage, new_sizes(run, node, []))
+    storage = Memory(np.array(labels, np.uint32), scalars=scalars)
+    return Memref.of(storage, new_sizes(run, node, []))
 
 
-def _concat(run: Run, node: Node, *parts: View) -> View:
+def _concat(run: Run, node: OpInfo, *parts: Memref) -> Memref:
     attributes, sizes = node.op.attributes, list(parts[0].sizes)
     axis = attributes.get("axis", attributes.get("dim"))
     axis = (axis.value if axis is not None else 0) % len(sizes)
@@ -73,7 +73,7 @@ def _concat(run: Run, node: Node, *parts: View) -> View:
     return run.tensor(np.concatenate([run.read(part, node) for part in parts], axis), sizes, node)
 
 
-def _split(run: Run, node: Node, whole: View, *dynamic: Scalar) -> list[View]:
+def _split(run: Run, node: OpInfo, whole: Memref, *dynamic: Tracked) -> list[Memref]:
     axis, count = node.op.attributes.get("axis"), len(node.results)
     axis = (axis.value if axis is not None else 0) % len(whole.sizes)
     extent = whole.sizes[axis]
@@ -81,18 +81,18 @@ def _split(run: Run, node: Node, whole: View, *dynamic: Scalar) -> list[View]:
         sizes = run.sizes(node.integers("sizes"), dynamic, node)
     else:
         slopes = {variable: slope / count for variable, slope in extent.slopes.items()}
-        sizes = [Scalar(extent.value // count, slopes)] * count
+        sizes = [Tracked(extent.value // count, slopes)] * count
     bounds = [compare(size, "sge", ZERO) for size in sizes]
     run.insist([*bounds, compare(reduce(add, sizes), "eq", extent)], node, "has wrong sizes")
     parts, offset = [], whole.offset
     for size in sizes:
         shape = [*whole.sizes[:axis], size, *whole.sizes[axis + 1 :]]
-        parts.append(View(whole.storage, offset, shape, whole.strides))
+        parts.append(Memref(whole.storage, offset, shape, whole.strides))
         offset += size.value * whole.strides[axis]
     return parts
 
 
-def _insert_slice(run: Run, node: Node, part: View, whole: View, *box: Scalar) -> View:
+def _insert_slice(run: Run, node: OpInfo, part: Memref, whole: Memref, *box: Tracked) -> Memref:
     result = writable_copy(run, whole, node)
     target = cut(run, node, result, box, node.operands[0].type)
     require_equal(run, node, part.sizes, target.sizes)
@@ -101,7 +101,7 @@ def _insert_slice(run: Run, node: Node, part: View, whole: View, *box: Scalar) -
     return result
 
 
-def _insert(run: Run, node: Node, scalar: Scalar, whole: View, *indices: Scalar) -> View:
+def _insert(run: Run, node: OpInfo, scalar: Tracked, whole: Memref, *indices: Tracked) -> Memref:
     result = writable_copy(run, whole, node)
     label = run.label(scalar, node.operands[0].type, node)
     run.write(element(run, node, result, indices), label, node)
@@ -109,7 +109,7 @@ def _insert(run: Run, node: Node, scalar: Scalar, whole: View, *indices: Scalar)
     return result
 
 
-def _pad(run: Run, node: Node, source: View, *amounts: Scalar) -> View:
+def _pad(run: Run, node: OpInfo, source: Memref, *amounts: Tracked) -> Memref:
     dynamic, end = iter(amounts), node.blocks[0].end
     low, high = (
         run.sizes(node.integers(side), dynamic, node) for side in ("static_low", "static_high")
@@ -118,7 +118,7 @@ def _pad(run: Run, node: Node, source: View, *amounts: Scalar) -> View:
     sizes = [a + n + b for a, n, b in zip(low, source.sizes, high, strict=True)]
     value = end.operands[0]
     if (op := defining_op(value)) and op.name == "arith.constant":
-        labels = run.label(arithmetic.constant(run, Node(op)), value.type, node)
+        labels = run.label(arithmetic.constant(run, OpInfo(op)), value.type, node)
     elif value in run.values:
         labels = run.label(run.values[value], value.type, node)
     else:
@@ -130,12 +130,12 @@ def _pad(run: Run, node: Node, source: View, *amounts: Scalar) -> View:
     return result
 
 
-def _generate(run: Run, node: Node, *dynamic: Scalar) -> View:
+def _generate(run: Run, node: OpInfo, *dynamic: Tracked) -> Memref:
     sizes = new_sizes(run, node, dynamic)
     return run.tensor(generated(run, node, sizes), sizes, node)
 
 
-def _across(run: Run, node: Node, source: View) -> View:
+def _across(run: Run, node: OpInfo, source: Memref) -> Memref:
     """Between a tensor and a memref. After bufferization they are one, and before it a copy."""
     if run.reference:
         return source
@@ -149,18 +149,20 @@ def _across(run: Run, node: Node, source: View) -> View:
     return run.tensor(run.snapshot(source, node), source.sizes, node)
 
 
-def _materialize(run: Run, node: Node, source: View, destination: View) -> View:
+def _materialize(run: Run, node: OpInfo, source: Memref, destination: Memref) -> Memref:
     require_equal(run, node, source.sizes, destination.sizes)
     if not node.results:
         run.write(destination, run.read(source, node), node)
     return source
 
 
-def _same_bits(run: Run, node: Node, *operands: Any) -> Any:
+def _same_bits(run: Run, node: OpInfo, *operands: Any) -> Any:
     if len(operands) != 1 or len(node.results) != 1:
         raise BeyondError(node.name, node)
     return (
-        operands[0] if isinstance(operands[0], View) else arithmetic.same_bits(run, node, *operands)
+        operands[0]
+        if isinstance(operands[0], Memref)
+        else arithmetic.same_bits(run, node, *operands)
     )
 
 

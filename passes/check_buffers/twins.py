@@ -10,8 +10,8 @@ from collections.abc import Hashable, Sequence
 
 from ...core.diagnostics import note
 from .labels import Labels, difference
-from .nodes import BeyondError, Node
-from .run import Record, Run
+from .nodes import BeyondError, OpInfo
+from .run import OpTrace, Run
 
 _BECOMES = {
     "tensor.extract": "memref.load",
@@ -20,32 +20,32 @@ _BECOMES = {
 }
 
 
-def _key(node: Node) -> Hashable:
+def _key(node: OpInfo) -> Hashable:
     return _BECOMES.get(node.name, node.name), node.op.location.attr
 
 
 def record(
     run: Run,
-    node: Node,
+    node: OpInfo,
     reads: Sequence[Labels | None],
     results: Sequence[Labels],
     indexed: Sequence[Labels] = (),
-) -> Record:
-    run.records[node.fact(_key)].append(made := Record(node, reads, results, indexed))
+) -> OpTrace:
+    run.records[node.fact(_key)].append(made := OpTrace(node, reads, results, indexed))
     return made
 
 
-def has_twin(run: Run, node: Node) -> bool:
+def has_twin(run: Run, node: OpInfo) -> bool:
     return run.reference is not None and node.fact(_key) in run.reference.records
 
 
 def recall(
     run: Run,
-    node: Node,
+    node: OpInfo,
     reads: Sequence[Labels | None],
     indexed: Sequence[Labels] = (),
     is_optional: bool = False,
-) -> Record | None:
+) -> OpTrace | None:
     """The next record that agrees. Those before it are of ops that upstream found to be dead."""
     assert run.reference is not None
     if not has_twin(run, node):
@@ -66,7 +66,7 @@ def recall(
 
 
 def _disagreement(
-    twin: Record, reads: Sequence[Labels | None], indexed: Sequence[Labels]
+    twin: OpTrace, reads: Sequence[Labels | None], indexed: Sequence[Labels]
 ) -> str | None:
     if len(reads) != len(twin.reads):
         return "has other operands than the tensor op"

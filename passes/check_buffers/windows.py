@@ -11,10 +11,10 @@ from typing import Any
 
 from ...bridge.mlir import ir
 from ...dialect.attribute_names import WINDOW
-from .memory import View
-from .nodes import Node
+from .memory import Memref
+from .nodes import OpInfo
 from .run import Run
-from .scalars import Scalar
+from .scalars import Tracked
 
 ROOMS = (0, 1, 40)
 """How many free elements there are at each end of a window, in turn."""
@@ -31,19 +31,19 @@ def windows_in(attributes: ir.ArrayAttr | None, values: Sequence[Any]) -> Iterat
 
 
 def new_window(
-    run: Run, node: Node, type: ir.MemRefType, window: ir.DictAttr, like: View, room: int
+    run: Run, node: OpInfo, type: ir.MemRefType, window: ir.DictAttr, like: Memref, room: int
 ) -> list[Any]:
     axis, sizes = window["axis"].value, list(like.sizes)
-    start = Scalar(0 if "is_anchored" in window else room)
-    sizes[axis] = Scalar(start.value + like.shape[axis] + room)
-    return [run.promise(type, node).new_view(sizes), start, Scalar(like.shape[axis])]
+    start = Tracked(0 if "is_anchored" in window else room)
+    sizes[axis] = Tracked(start.value + like.shape[axis] + room)
+    return [run.promise(type, node).new_view(sizes), start, Tracked(like.shape[axis])]
 
 
-def seen_through(run: Run, node: Node, window: ir.DictAttr, values: Sequence[Any]) -> View:
+def seen_through(run: Run, node: OpInfo, window: ir.DictAttr, values: Sequence[Any]) -> Memref:
     axis, (storage, start, length) = window["axis"].value, values
     is_inside = 0 <= start.value <= start.value + length.value <= storage.shape[axis]
     if not is_inside or (start.value and "is_anchored" in window):
         raise run.fault(node, "hands on a window that its buffer cannot hold")
     sizes = [length if d == axis else size for d, size in enumerate(storage.sizes)]
     offset = storage.offset + start.value * storage.strides[axis]
-    return View(storage.storage, offset, sizes, storage.strides)
+    return Memref(storage.storage, offset, sizes, storage.strides)

@@ -21,7 +21,7 @@ _TOKEN = re.compile(r""""[^"]*"|'[^']*'|[(){}\[\],]""")
 _ELEMENT = re.compile(r"([\w.-]+)\s*(?:\{(?P<options>.*)\}|\((?P<nested>.*)\))?", re.DOTALL)
 
 
-class Element(NamedTuple):
+class PipelineItem(NamedTuple):
     """A pass with its options, or the name of an op with the pipeline that runs on it."""
 
     text: str
@@ -30,7 +30,7 @@ class Element(NamedTuple):
     nested: str | None
 
 
-def elements_of(pipeline: str) -> Iterator[Element]:
+def elements_of(pipeline: str) -> Iterator[PipelineItem]:
     depth, ends = 0, [-1]
     for token in _TOKEN.finditer(pipeline):
         depth += (token[0] in "({[") - (token[0] in ")}]")
@@ -40,7 +40,7 @@ def elements_of(pipeline: str) -> Iterator[Element]:
         if text := pipeline[start + 1 : end].strip():
             if depth or not (found := _ELEMENT.fullmatch(text)):
                 raise Error(f"invalid pass pipeline '{pipeline}': cannot read '{text}'")
-            yield Element(text, found[1], found["options"] or "", found["nested"])
+            yield PipelineItem(text, found[1], found["options"] or "", found["nested"])
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ..legalize.drop_annotations import DropAnnotationsPass
 from ..legalize.lower_to_linalg import LowerChecksPass, LowerToLinalgPass
 from ..optimize.canonicalize import CanonicalizePass
 from ..optimize.prerequisites import legalize
-from .nesting import Element, NestedPass, elements_of
+from .nesting import NestedPass, PipelineItem, elements_of
 from .registry import LEVELS, PASSES, pass_named
 from .upstream import UpstreamPass
 
@@ -83,7 +83,7 @@ def _nested(pipeline: str) -> list[ModulePass]:
     return passes
 
 
-def _passes_of(element: Element) -> list[ModulePass]:
+def _passes_of(element: PipelineItem) -> list[ModulePass]:
     upstream: list[ModulePass] = [UpstreamPass(element.text)]
     if element.nested is None:
         return _own(element.name, element.options) or upstream

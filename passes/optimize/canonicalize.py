@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialect.analysis.op_table import MATERIALIZE
 from ...dialect.analysis.values import erase_unused, name_of, named_op, walk
-from ...dialect.canonical import RULES, CanonicalRules, Rule
+from ...dialect.canonical import RULES, CanonicalRule, CanonicalRules
 from ...dialect.constants import constant_integer
 from ...dialect.contents import is_bound
 from ...dialect.ops import CheckOp, TensorOp
@@ -35,7 +35,7 @@ class _AbutOpWalker(PatternRewriteWalker):
                 self._worklist.push(each)
 
 
-def apply_rules(module: ModuleOp, rules: tuple[Rule, ...] = RULES) -> bool:
+def apply_rules(module: ModuleOp, rules: tuple[CanonicalRule, ...] = RULES) -> bool:
     """Rewrites to a fixed point, and tells whether anything changed."""
     changed = refine_loop_types(module)
     while _AbutOpWalker(CanonicalRules(rules)).rewrite_module(module):

@@ -98,8 +98,8 @@ def test_the_pipeline_refuses_a_write_to_a_sealed_home(monkeypatch):
     def everything_is_writable(sweep):
         sweep.plan.writable.update(sweep.plan.places)
 
-    monkeypatch.setattr(decision._Sweep, "obstacle", lambda *_: None)
-    monkeypatch.setattr(decision._Sweep, "find_writable", everything_is_writable)
+    monkeypatch.setattr(decision._Placer, "obstacle", lambda *_: None)
+    monkeypatch.setattr(decision._Placer, "find_writable", everything_is_writable)
     with pytest.raises(abut.Error, match=r"buffer check: linalg\.sub operand 0"):
         bufferized(UPDATED)
 

@@ -12,7 +12,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..ir.expressions import Apply, Constant, Expr, Index, apply, compare, convert, number, select
+from ..ir.expressions import Apply, Expr, Immediate, Index, apply, compare, convert, number, select
 
 _EXP = (0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.0013814558)
 _TANH = (-0.333332837, 0.133314908, -0.0537434965, 0.0206505787, -0.00571703678)
@@ -47,7 +47,7 @@ def approximate(expr: Apply) -> Expr | None:
 def small_power(base: Expr, exponent: Expr) -> Expr | None:
     """Powers in steps of a quarter, as in GELU and LRN, by products and square roots."""
     value = exponent.poly.constant if isinstance(exponent, Index) else None
-    if isinstance(exponent, Constant):
+    if isinstance(exponent, Immediate):
         is_float = exponent.type == "f32"
         value = float(np.uint32(exponent.bits).view(np.float32)) if is_float else exponent.bits
     if value is None or not 0 < value <= 4 or (value * 4) % 1:

@@ -54,7 +54,10 @@ class KernelEmitter:
                 task = code.quotient(task, count) if at else ZERO
                 bound |= _names(cut, number * block, block, lanes)
             self._steps(kernel.steps, lanes.at(bound))
-        if any(isinstance(step, s.Call) and step.routine == s.Stream() for step in kernel.steps):
+        if any(
+            isinstance(step, s.RoutineCall) and step.routine == s.StreamingCopy()
+            for step in kernel.steps
+        ):
             code.line("llvm.fence seq_cst")
         code.line(f"llvm.return %{code.integer(left)} : i64")
 
@@ -70,7 +73,7 @@ class KernelEmitter:
                 case s.Blocks():
                     with _blocks(step.cuts, lanes) as inner:
                         self._steps(step.steps, inner)
-                case s.Call():
+                case s.RoutineCall():
                     arguments = [
                         (lanes.pointer(each), POINTER)
                         if isinstance(each, Access)
@@ -79,7 +82,7 @@ class KernelEmitter:
                     ]
                     code.call(self._routine(step), *arguments)
 
-    def _routine(self, call: s.Call) -> str:
+    def _routine(self, call: s.RoutineCall) -> str:
         routine, parameters = call.routine, _typed(call.arguments)
         if (key := (routine, *parameters)) not in self._names:
             code = Code()
@@ -88,7 +91,7 @@ class KernelEmitter:
                     microkernel.multiply(routine, code, self.target)
                 case s.Transpose():
                     routines.transpose(routine, code)
-                case s.Stream():
+                case s.StreamingCopy():
                     routines.stream(code)
                 case s.WinogradInput():
                     routines.winograd_input(routine, code)

@@ -90,9 +90,9 @@ class Lanes:
                 return self._apply(expr)
             case Load():
                 return self._load(expr)
-            case e.Constant():
+            case e.Immediate():
                 return code.constant(expr.bits, expr.type, width)
-            case e.Scalar():
+            case e.Invariant():
                 bits = "i1" if expr.type == "i1" else f"i{8 * ITEM_BYTES[expr.type]}"
                 narrow = code.convert("trunc", expr.name, "i64", bits)
                 value = code.convert("bitcast", narrow, bits, vector_type(expr.type, 1))
@@ -177,7 +177,7 @@ class Lanes:
     def _reduce_along(self, expr: Reduce) -> str:
         """Each lane runs its own reduction, in the program's order."""
         state = [(self.values[x], vector_type(x.type, self.width)) for x in expr.initials]
-        self.evaluate(x for x in walk(expr.updates) if isinstance(x, e.Scalar))
+        self.evaluate(x for x in walk(expr.updates) if isinstance(x, e.Invariant))
 
         def step(indices: Loops, now: list[str]) -> list[str]:
             return self.at(indices, self.variable, self.width, self.mask)._step(expr, now)

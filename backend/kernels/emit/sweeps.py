@@ -8,7 +8,7 @@ from dataclasses import replace
 from ....core.polynomial import ONE, ZERO, Poly
 from ....core.signature import CACHE_LINE
 from ..ir.buffers import ITEM_BYTES
-from ..ir.expressions import Load, Scalar, walk
+from ..ir.expressions import Invariant, Load, walk
 from ..schedule.steps import Sweep, Tail
 from . import vectors
 from .lanes import Lanes
@@ -65,7 +65,9 @@ def _emit_loop(
 
 def _hoist(sweep: Sweep, lanes: Lanes, loops: set[str]) -> None:
     """LLVM cannot hoist loads itself: for all it knows, the stores change them."""
-    leaves = (e for e in walk(sweep.nest.roots, into_loops=False) if isinstance(e, Load | Scalar))
+    leaves = (
+        e for e in walk(sweep.nest.roots, into_loops=False) if isinstance(e, Load | Invariant)
+    )
     lanes.evaluate(leaf for leaf in leaves if leaf.names.isdisjoint(loops))
 
 

@@ -13,7 +13,7 @@ from xxhash import xxh3_128_hexdigest
 from ....core.dtypes import numpy_dtype
 from ....core.polynomial import Poly
 from .buffers import ITEM_BYTES, Access, Buffer, Recipe, Role
-from .expressions import Apply, Constant, Expr, Index, Load, walk
+from .expressions import Apply, Expr, Immediate, Index, Load, walk
 from .footprints import Footprint
 from .nests import Nest
 from .printing import Printer, spell_loops
@@ -77,7 +77,7 @@ def can_evaluate(roots: Iterable[Expr], loops: Loops) -> bool:
                 return bool(buffer.recipe) and stays_within(address, loops, buffer.count)
             case Apply():
                 return _function_of(expr) is not None
-        return isinstance(expr, Constant | Index)
+        return isinstance(expr, Immediate | Index)
 
     roots = list(roots)
     is_static = all(size.constant for size in loops.values())
@@ -94,7 +94,7 @@ def evaluate(root: Expr, loops: Loops) -> Array:
             if isinstance(expr, Load):
                 assert expr.access.buffer.recipe
                 value = view(expr.access.buffer.recipe.compute(), expr.access, loops).view(dtype)
-            elif isinstance(expr, Constant):
+            elif isinstance(expr, Immediate):
                 value = np.full([1] * len(loops), expr.bits, f"u{dtype.itemsize}").view(dtype)
             elif isinstance(expr, Index):
                 value = _indices(expr.poly, loops)

@@ -45,12 +45,12 @@ class Expr(metaclass=_Interning):
 
 
 @dataclass(eq=False)
-class Constant(Expr):
+class Immediate(Expr):
     bits: int
 
 
 @dataclass(eq=False)
-class Scalar(Expr):
+class Invariant(Expr):
     """A run-time value from outside the nest, whose bits are the low ones of an integer."""
 
     name: str
@@ -151,11 +151,11 @@ def index(poly: Poly | int) -> Index:
     return Index("i64", (), Poly.of(poly))
 
 
-def number(value: float, type: str) -> Constant:
+def number(value: float, type: str) -> Immediate:
     if type.startswith("i"):
-        return Constant(type, (), int(value) % 2 ** int(type[1:]))
+        return Immediate(type, (), int(value) % 2 ** int(type[1:]))
     stored = np.array(value, numpy_dtype(type)).tobytes()
-    return Constant(type, (), int.from_bytes(stored, "little"))
+    return Immediate(type, (), int.from_bytes(stored, "little"))
 
 
 def apply(op: str, *args: Expr | float, mode: str = "") -> Apply:

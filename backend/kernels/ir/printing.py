@@ -14,13 +14,13 @@ from .expressions import (
     Accumulator,
     Apply,
     Checked,
-    Constant,
     Expr,
     Gather,
+    Immediate,
     Index,
+    Invariant,
     Load,
     Reduce,
-    Scalar,
     walk,
 )
 from .nests import Nest
@@ -94,9 +94,9 @@ class Printer:
 
     def _spell(self, expr: Expr, args: list[str], operands: list[str]) -> str:
         match expr:
-            case Constant():
+            case Immediate():
                 return _literal(expr)
-            case Scalar():
+            case Invariant():
                 return expr.name
             case Index():
                 return spell(expr.poly)
@@ -127,7 +127,7 @@ def _is_compound(expr: Expr) -> bool:
     return isinstance(expr, Apply) and expr.op in _INFIX and not expr.mode
 
 
-def _literal(constant: Constant) -> str:
+def _literal(constant: Immediate) -> str:
     dtype = np.dtype(numpy_dtype(constant.type))
     value = np.array(constant.bits, f"u{dtype.itemsize}").view(dtype)[()]
     is_nan = constant.type in FLOATS and value != value

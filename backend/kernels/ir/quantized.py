@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .expressions import Apply, Constant, Expr, convert, is_op, number
+from .expressions import Apply, Expr, Immediate, convert, is_op, number
 from .variables import Reduced
 
 _EXTENSIONS = ("extsi", "extui")
@@ -43,13 +43,13 @@ def quantized(factor: Expr) -> Quantized | None:
 
 def _range(expr: Expr) -> tuple[int, int] | None:
     """Of an integer that fits a signed or an unsigned byte."""
-    if isinstance(expr, Constant):
+    if isinstance(expr, Immediate):
         value = expr.bits - (expr.bits >> 31 << 32)
         return (value, value) if -128 <= value <= 255 else None
     if is_op(expr, "andi"):
-        masks = [arg.bits for arg in expr.args if isinstance(arg, Constant) and arg.bits <= 255]
+        masks = [arg.bits for arg in expr.args if isinstance(arg, Immediate) and arg.bits <= 255]
         return (0, min(masks)) if masks else None
-    if is_op(expr, "shrsi") and isinstance(shift := expr.args[1], Constant):
+    if is_op(expr, "shrsi") and isinstance(shift := expr.args[1], Immediate):
         bits = int(expr.type[1:]) - shift.bits
         return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if 0 < bits <= 8 else None
     if not is_op(expr, *_EXTENSIONS):

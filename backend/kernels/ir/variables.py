@@ -16,7 +16,7 @@ class Reduced(str):
     """The index of a loop of a reduction."""
 
 
-class Size(str):
+class NonNegative(str):
     """A run-time integer that is never negative."""
 
 
@@ -52,7 +52,7 @@ def at_most(low: Poly, high: Poly) -> bool:
     if low.constant is not None and high.constant is not None:
         return low.constant <= high.constant
     excess = high - low
-    are_sizes = all(isinstance(name, Size) for name in excess.names)
+    are_sizes = all(isinstance(name, NonNegative) for name in excess.names)
     return are_sizes and all(factor > 0 for factor in excess.terms.values())
 
 

@@ -8,9 +8,9 @@ from functools import cache
 from ....core.polynomial import ZERO, Poly
 from ..ir import expressions as e
 from ..ir.buffers import Access, Buffer, Role
-from ..ir.expressions import Checked, Constant, Expr, Gather, Index, Load, Reduce, Scalar
+from ..ir.expressions import Checked, Expr, Gather, Immediate, Index, Invariant, Load, Reduce
 from ..ir.nests import Nest
-from ..ir.variables import Signed, Size, at_most, is_index
+from ..ir.variables import NonNegative, Signed, at_most, is_index
 from .steps import Argument
 
 _SMALL_STRIDE = 8
@@ -19,7 +19,7 @@ _SMALL_STRIDE = 8
 
 @cache
 def parameter(name: str, element: str, role: Role = Role.ARGUMENT) -> Buffer:
-    return Buffer(role, element, Poly.of(Size("unbounded")), name, escapes=True)
+    return Buffer(role, element, Poly.of(NonNegative("unbounded")), name, escapes=True)
 
 
 class Binder:
@@ -35,7 +35,7 @@ class Binder:
 
     def fresh(self, value: Poly, is_size: bool = True) -> Poly:
         number = len(self.arguments)
-        name = Size(f"a{number}") if is_size else Signed(f"b{number}")
+        name = NonNegative(f"a{number}") if is_size else Signed(f"b{number}")
         self.arguments[name] = value
         return Poly.of(name)
 
@@ -92,7 +92,7 @@ class Binder:
             case Index(poly=poly):
                 offset = poly.without(filter(is_index, poly.names))
                 return e.index(self._linear(poly) + self.value(offset))
-            case Scalar():
+            case Invariant():
                 return self._scalar(expr.type, Poly.of(expr.name))
             case Gather():
                 return Gather(expr.type, expr.args, self.pointer(Access(expr.buffer, ZERO)))
@@ -106,13 +106,13 @@ class Binder:
 
     def _weight(self, expr: Expr) -> Expr:
         """A scalar that is added or multiplied may be a weight."""
-        if isinstance(expr, Constant) and expr.bits != 0:
+        if isinstance(expr, Immediate) and expr.bits != 0:
             return self._scalar(expr.type, Poly.of(expr.bits))
         return expr
 
     def _scalar(self, type: str, value: Poly) -> Expr:
         (name,) = self.fresh(value, is_size=False).names
-        return Scalar(type, (), name)
+        return Invariant(type, (), name)
 
     def nest(self, nest: Nest, sizes: tuple[Poly, ...] | None = None) -> Nest:
         sizes = tuple(map(self.size, nest.sizes)) if sizes is None else sizes

@@ -15,12 +15,12 @@ from ..ir.buffers import FLOATS, ITEM_BYTES, Access, Buffer
 from ..ir.expressions import Expr, Load
 from ..ir.nests import Nest, storing
 from ..ir.products import product_along
-from ..ir.variables import Loops, Parallel, Size, is_index, position_in, reduced
+from ..ir.variables import Loops, NonNegative, Parallel, is_index, position_in, reduced
 from ..target import Target
 from . import factors
 from .binding import Binder
 from .products import DEPTH_LOOPS, HEAVY_HEIGHTS, Tiled, is_heavy, with_reduction
-from .steps import Argument, Blocks, Call, Cut, Define, Kernel, Multiply, Step, Sweep, Tail
+from .steps import Argument, Blocks, Cut, Define, Kernel, Multiply, RoutineCall, Step, Sweep, Tail
 from .sweeps import Sweeps
 from .tiling import lengths, ranges, starts
 
@@ -49,7 +49,7 @@ def product_kernel(nest: Nest, tiled: Tiled, target: Target) -> Kernel:
 
 def _clearing(sums: Access, terms: Poly, sweeps: Sweeps) -> list[Step]:
     """Zeroes the sums if no block of terms will set them."""
-    count, is_empty = Size("cleared"), e.compare(e.index(terms), "eq", 0)
+    count, is_empty = NonNegative("cleared"), e.compare(e.index(terms), "eq", 0)
     zero = e.number(0, sums.buffer.element)
     fill = storing(zero, sums.moved(Poly.of(_LANE)), {_LANE: Poly.of(count)})
     return [Define(count, e.select(is_empty, e.index(sums.buffer.count), 0)), sweeps.sweep(fill)]
@@ -92,7 +92,7 @@ class RegisterBlock:
     depth: Loops
     sweeps: Sweeps
 
-    def multiply(self, update: Expr, start: Loops, sums: Access) -> tuple[list[Step], Call]:
+    def multiply(self, update: Expr, start: Loops, sums: Access) -> tuple[list[Step], RoutineCall]:
         """The steps that tabulate where rows start, and the call for the block at `start`."""
         target, binder = self.sweeps.target, Binder(is_generic=True)
         inner = [""] * DEPTH_LOOPS + [name for name, size in self.depth.items() if size != 1]
@@ -104,7 +104,7 @@ class RegisterBlock:
                 moved = {n: at + _variable(inner, n) for n, at in start.items()}
                 return binder.change(e.index(expr.poly.substitute(moved)))
             if not isinstance(expr, Load):
-                return binder.change(expr) if isinstance(expr, e.Scalar) else None
+                return binder.change(expr) if isinstance(expr, e.Invariant) else None
             constant = expr.access.address.terms.get((), 0)
             if (buffer := expr.access.buffer) not in streams:
                 source = expr.access.moved(-constant)
@@ -129,7 +129,7 @@ class RegisterBlock:
             **binder.arguments,
             **{f"{buffer.name}_rows": table for buffer, table in tables.items()},
         }
-        return steps, Call(routine, arguments)
+        return steps, RoutineCall(routine, arguments)
 
     def _tables(
         self, streams: list[tuple[Access, Access]]

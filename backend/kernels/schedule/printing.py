@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ....core.polynomial import Poly
 from ..ir.printing import Printer, indent, spell
-from .steps import Argument, Blocks, Call, Cut, Define, Launch, Multiply, Step, Sweep
+from .steps import Argument, Blocks, Cut, Define, Launch, Multiply, RoutineCall, Step, Sweep
 
 
 def print_launches(launches: Sequence[Launch], printer: Printer) -> list[str]:
@@ -58,10 +58,10 @@ def _step(step: Step, printer: Printer) -> list[str]:
         case Define():
             shared, (text,) = printer.expressions([step.value])
             return [*shared, f"{step.name} = {text}"]
-        case Call(routine=Multiply() as routine):
+        case RoutineCall(routine=Multiply() as routine):
             shared, (text,) = Printer().expressions([routine.update])
             block = f"{routine.heights[0]} x {routine.vectors} x {routine.lanes}"
             head = f"multiply {block}({_arguments(step.arguments, printer)})"
             return [head, *indent([*shared, f"acc0 = {text}"])]
-        case Call():
+        case RoutineCall():
             return [f"{type(step.routine).__name__}({_arguments(step.arguments, printer)})"]

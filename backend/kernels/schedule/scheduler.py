@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ....core.polynomial import ONE, Poly
 from ....core.signature import LaunchSite
 from ..ir.buffers import ITEM_BYTES, Buffer, Role
-from ..ir.expressions import DOTS, Apply, Checked, Constant, Scalar, is_op, walk
+from ..ir.expressions import DOTS, Apply, Checked, Immediate, Invariant, is_op, walk
 from ..ir.footprints import ANYWHERE
 from ..ir.nests import Nest
 from ..ir.products import Product, products_of
@@ -88,7 +88,7 @@ class Scheduler:
 
     def _is_border(self, nest: Nest) -> bool:
         """The small fills around padded temporaries come in many sizes, and share one kernel."""
-        is_fill = len(nest.roots) == 1 and isinstance(nest.roots[0], Constant | Scalar)
+        is_fill = len(nest.roots) == 1 and isinstance(nest.roots[0], Immediate | Invariant)
         is_small = (nest.count.constant or 0) < self.target.parallel_work
         return is_fill and is_small and all(b.role is Role.TEMPORARY for b in nest.written.buffers)
 

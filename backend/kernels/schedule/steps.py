@@ -11,7 +11,7 @@ from ....core.signature import LaunchSite
 from ..ir.buffers import Access, Buffer
 from ..ir.expressions import Expr
 from ..ir.nests import Nest
-from ..ir.variables import Size
+from ..ir.variables import NonNegative
 
 Argument = Access | Poly
 
@@ -42,12 +42,12 @@ class Cut:
         return self.block if self.is_whole or is_fixed else Poly.of(self.length_name)
 
     @property
-    def start_name(self) -> Size:
-        return Size(f"{self.name}_start")
+    def start_name(self) -> NonNegative:
+        return NonNegative(f"{self.name}_start")
 
     @property
-    def length_name(self) -> Size:
-        return Size(f"{self.name}_length")
+    def length_name(self) -> NonNegative:
+        return NonNegative(f"{self.name}_length")
 
 
 class Tail(Enum):
@@ -85,7 +85,7 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Define:
-    name: Size
+    name: NonNegative
     value: Expr
 
 
@@ -97,7 +97,7 @@ class Transpose:
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamingCopy:
     """Takes `source, target, bytes`, and copies without bringing the target into the cache."""
 
 
@@ -134,16 +134,16 @@ class WinogradOutput:
     lanes: int
 
 
-Routine = Transpose | Stream | Multiply | WinogradInput | WinogradOutput
+Routine = Transpose | StreamingCopy | Multiply | WinogradInput | WinogradOutput
 
 
 @dataclass(frozen=True)
-class Call:
+class RoutineCall:
     routine: Routine
     arguments: Mapping[str, Argument]
 
 
-Step = Sweep | Blocks | Define | Call
+Step = Sweep | Blocks | Define | RoutineCall
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from ..ir.buffers import ITEM_BYTES, Access, Buffer, Role
 from ..ir.dependences import conflicts
 from ..target import Target
 from .bands import Band, band_kernel, row_span, tiles
-from .steps import Call, Cut, Kernel, Step, Stream
+from .steps import Cut, Kernel, RoutineCall, Step, StreamingCopy
 from .sweeps import Sweeps, transposed_loads
 from .tiling import ranges, round_up, starts
 
@@ -31,7 +31,7 @@ def streamable_results(band: Band, read_later: Set[Buffer]) -> set[Buffer]:
     return written
 
 
-class _Store(NamedTuple):
+class _RowStore(NamedTuple):
     first: int
     end: int
     elements: int
@@ -39,7 +39,7 @@ class _Store(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Run:
+class _StoreRun:
     """Stores that together fill `pitch` elements from `start` in each row of a tile."""
 
     stores: list[Access]
@@ -86,7 +86,7 @@ def _capacity(cut: Cut) -> int:
 
 
 def _staged(
-    band: Band, cuts: dict[str, Cut], blocked: Cut, runs: list[_Run], sweeps: Sweeps
+    band: Band, cuts: dict[str, Cut], blocked: Cut, runs: list[_StoreRun], sweeps: Sweeps
 ) -> list[Step]:
     redirected: dict[Access, Access] = {}
     calls, row = [], Poly.of(blocked.name) - blocked.start
@@ -100,7 +100,7 @@ def _staged(
             "target": run.start.substitute(starts(cuts)),
             "bytes": blocked.length * run.pitch * ITEM_BYTES[element],
         }
-        calls.append(Call(Stream(), arguments))
+        calls.append(RoutineCall(StreamingCopy(), arguments))
     steps: list[Step] = []
     for nest in band.nests:
         staging = nest.with_stores({redirected.get(a, a): v for a, v in nest.stores.items()})
@@ -108,8 +108,8 @@ def _staged(
     return [*steps, *calls]
 
 
-def _runs(band: Band, streamed: Set[Buffer], outer: list[str]) -> list[_Run]:
-    rows: dict[Access, list[_Store]] = defaultdict(list)
+def _runs(band: Band, streamed: Set[Buffer], outer: list[str]) -> list[_StoreRun]:
+    rows: dict[Access, list[_RowStore]] = defaultdict(list)
     for write in (write for nest in band.nests for write in nest.writes):
         if write.buffer not in streamed or not (span := row_span(write, len(outer))):
             continue
@@ -119,7 +119,7 @@ def _runs(band: Band, streamed: Set[Buffer], outer: list[str]) -> list[_Run]:
             return []
         first = span[0].terms.get((), 0)
         base = write.access.address.without(inner) - write.offset.terms.get((), 0)
-        rows[Access(write.buffer, base)].append(_Store(first, first + size, count, write.access))
+        rows[Access(write.buffer, base)].append(_RowStore(first, first + size, count, write.access))
     runs = []
     for base, stores in rows.items():
         pitch = base.stride(outer[-1]).constant or 0
@@ -129,6 +129,6 @@ def _runs(band: Band, streamed: Set[Buffer], outer: list[str]) -> list[_Run]:
             inside = [store for store in stores if store.end <= start + pitch]
             if not inside or sum(store.elements for store in inside) != pitch:
                 return []
-            runs.append(_Run([store.access for store in inside], base.moved(start), pitch))
+            runs.append(_StoreRun([store.access for store in inside], base.moved(start), pitch))
             stores = [store for store in stores if store not in inside]
     return runs

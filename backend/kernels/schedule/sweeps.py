@@ -12,7 +12,7 @@ from ..ir.nests import Nest
 from ..ir.products import combined_term
 from ..ir.variables import Signed, magnitude, parallel
 from ..target import Target
-from .steps import Blocks, Call, Cut, Step, Sweep, Tail, Transpose
+from .steps import Blocks, Cut, RoutineCall, Step, Sweep, Tail, Transpose
 from .tiling import ranges, starts
 
 TRANSPOSE_BLOCK = 8
@@ -139,7 +139,7 @@ class Sweeps:
         cuts = {name: _cut(prefix + name, nest.loops[name], blocks.get(name, 1)) for name in order}
         rows, columns = cuts[across].length, cuts[along].length
 
-        def transpose(source: Access, target: Access, pitch: Poly) -> Call:
+        def transpose(source: Access, target: Access, pitch: Poly) -> RoutineCall:
             arguments = {
                 "source": source.substitute(starts(cuts)),
                 "source_pitch": source.stride(along),
@@ -148,7 +148,7 @@ class Sweeps:
                 "rows": columns,
                 "columns": rows,
             }
-            return Call(Transpose(ITEM_BYTES[source.buffer.element]), arguments)
+            return RoutineCall(Transpose(ITEM_BYTES[source.buffer.element]), arguments)
 
         (value, *others), stored = nest.roots, next(iter(nest.stores), None)
         is_copy = not others and value is turned[0] and value.type != "i1"

@@ -15,12 +15,12 @@ from ..ir.evaluation import can_evaluate
 from ..ir.expressions import Expr, Load, Reduce
 from ..ir.nests import Nest, reorder_reduction
 from ..ir.products import Product, combined_term
-from ..ir.variables import Parallel, Size, magnitude, reduced
+from ..ir.variables import NonNegative, Parallel, magnitude, reduced
 from ..target import Target
 from .binding import Binder
 from .multiplication import RegisterBlock, finishing
 from .products import panel_width, with_reduction
-from .steps import Blocks, Call, Cut, Define, Kernel, WinogradInput, WinogradOutput
+from .steps import Blocks, Cut, Define, Kernel, RoutineCall, WinogradInput, WinogradOutput
 from .sweeps import Sweeps
 from .tiling import ranges, round_up, starts
 from .winograd_filters import POSITIONS, can_transform, computed_panels, constant_panels
@@ -122,7 +122,11 @@ def winograd_kernel(nest: Nest, convolution: Convolution, target: Target) -> Ker
     )
     cuts = {cut.name: cut for cut in convolution.cuts[:-1]}
     image, filters = (each.access for each in e.loads(reduction.updates))
-    channels, patches, half_width = reduction.sizes[2], Size("patches"), Size("half_width")
+    channels, patches, half_width = (
+        reduction.sizes[2],
+        NonNegative("patches"),
+        NonNegative("half_width"),
+    )
     halves = [e.apply("shrui", e.index(cut.length + 1), 1) for cut in (down, across)]
     sizes = [Define(half_width, halves[1]), Define(patches, e.apply("muli", *halves))]
     extents = {"rows": down.length, "columns": across.length}
@@ -161,11 +165,16 @@ def winograd_kernel(nest: Nest, convolution: Convolution, target: Target) -> Ker
     length, measuring = _panel_length(nest.loops[along] - first, convolution)
     each_panel = (
         Blocks((position,), (multiply,)),
-        Call(WinogradOutput(product_pitch, width, lanes), gather),
+        RoutineCall(WinogradOutput(product_pitch, width, lanes), gather),
         *measuring,
         *finishing(nest, sums.moved(place), ranges(cuts) | {along: (first, length)}, sweeps),
     )
-    steps = (*sizes, Call(WinogradInput(lanes), spread), *tables, Blocks((panel,), each_panel))
+    steps = (
+        *sizes,
+        RoutineCall(WinogradInput(lanes), spread),
+        *tables,
+        Blocks((panel,), each_panel),
+    )
     return Kernel("winograd", convolution.cuts, steps, nest.count * Poly.product(reduction.sizes))
 
 
@@ -173,4 +182,4 @@ def _panel_length(left: Poly, convolution: Convolution) -> tuple[Poly, list[Defi
     if convolution.has_whole_panels:
         return Poly.of(convolution.width), []
     length: Expr = e.apply("minsi", e.index(left), convolution.width)
-    return Poly.of(Size("filters")), [Define(Size("filters"), length)]
+    return Poly.of(NonNegative("filters")), [Define(NonNegative("filters"), length)]

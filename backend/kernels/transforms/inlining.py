@@ -9,7 +9,7 @@ from dataclasses import replace
 from ....core.polynomial import Poly
 from ..ir.buffers import Buffer
 from ..ir.dependences import WINDOW, overlapping
-from ..ir.expressions import Apply, Constant, Expr, Load, Scalar, is_op, load, substitute
+from ..ir.expressions import Apply, Expr, Immediate, Invariant, Load, is_op, load, substitute
 from ..ir.footprints import Footprint
 from ..ir.nests import Nest, simplify_reduction
 from ..ir.products import is_constant, products_of
@@ -60,7 +60,7 @@ def inline_computations(nests: list[Nest], scope: Scope) -> list[Nest]:
 
 
 def _is_move(nest: Nest) -> bool:
-    return isinstance(nest.roots[0], Load | Constant | Scalar)
+    return isinstance(nest.roots[0], Load | Immediate | Invariant)
 
 
 def _is_light(nest: Nest) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ....core.polynomial import ZERO, Poly
 from ..ir import expressions as e
 from ..ir.buffers import Access, Buffer, Role
-from ..ir.expressions import Constant, Expr, Gather, Load
+from ..ir.expressions import Expr, Gather, Immediate, Load
 from ..ir.nests import Nest
 from ..ir.quantized import quantized
 from .integer_dots import is_integer_product
@@ -59,7 +59,7 @@ def _as_bytes(buffer: Buffer, values: set[Expr]) -> _Bytes | None:
         if not found or not e.is_op(found.integer, "extsi", "extui"):
             return None
         byte, zero, scale = found.integer.args[0], found.zero, found.scale
-        if byte.type != "i8" or not isinstance(zero, Constant) or not isinstance(scale, Constant):
+        if byte.type != "i8" or not isinstance(zero, Immediate) or not isinstance(scale, Immediate):
             return None
         lowest = -128 * e.is_op(found.integer, "extsi")
         if (zero.bits - lowest) % 2**32 > 255 or not 0 < scale.bits < _INFINITY.bits:

@@ -25,7 +25,7 @@ def _real(size: Extent) -> Scalar:
 
 
 @dataclass
-class _Axis:
+class _ResizedAxis:
     number: int
     extent: Extent
     count: Extent
@@ -71,7 +71,7 @@ _ROUNDINGS: dict[str, Callable[[Scalar], Scalar]] = {
 }
 
 
-def _repeats(axis: _Axis, mode: str, rounding: str) -> bool:
+def _repeats(axis: _ResizedAxis, mode: str, rounding: str) -> bool:
     """Whether each element is just repeated."""
     is_centered = mode in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
     if mode in ("asymmetric", "tf_half_pixel_for_nn"):
@@ -80,11 +80,11 @@ def _repeats(axis: _Axis, mode: str, rounding: str) -> bool:
     return axis.whole_factor is not None and is_centered and rounding.startswith("round")
 
 
-def _nearest(x: Tensor, axes: list[_Axis], mode: str, rounding: str) -> Tensor:
+def _nearest(x: Tensor, axes: list[_ResizedAxis], mode: str, rounding: str) -> Tensor:
     round_off, shape, tables = option("nearest_mode", rounding, _ROUNDINGS), list(x.shape), {}
     factors = {axis.number: axis.whole_factor for axis in axes if _repeats(axis, mode, rounding)}
 
-    def table(axis: _Axis) -> Tensor:
+    def table(axis: _ResizedAxis) -> Tensor:
         return compute([axis.count], lambda i: axis.clamped(round_off(axis.source(i, mode))))
 
     for axis in axes:
@@ -119,7 +119,7 @@ class _Filter:
     antialias: int
     exclude_outside: int
 
-    def apply(self, x: Tensor, axis: _Axis, mode: str) -> Tensor:
+    def apply(self, x: Tensor, axis: _ResizedAxis, mode: str) -> Tensor:
         """Makes tables of the indices and the weights of each result's taps."""
         dtype, d = real(x.dtype), axis.number
         shrink = axis.scale.min(1) if self.antialias else Constant(1, FLOAT32)
@@ -160,24 +160,24 @@ def _given(x: Any) -> Tensor | None:
     return None if x is None or 0 in x.shape else x
 
 
-def _by_scales(x: Tensor, numbers: Sequence[int], scales: Sequence[Scalar]) -> list[_Axis]:
+def _by_scales(x: Tensor, numbers: Sequence[int], scales: Sequence[Scalar]) -> list[_ResizedAxis]:
     axes = []
     for d, scale in zip(numbers, scales, strict=True):
         require(as_condition((scale > 0) & (scale < 2.0**31)), "needs positive scales")
         count = as_size((_real(x.shape[d]) * scale).call("floor"))
-        axes.append(_Axis(d, x.shape[d], count, scale))
+        axes.append(_ResizedAxis(d, x.shape[d], count, scale))
     return axes
 
 
 def _by_sizes(
     x: Tensor, numbers: Sequence[int], sizes: Sequence[Extent], policy: str
-) -> list[_Axis]:
+) -> list[_ResizedAxis]:
     axes = []
     for d, count in zip(numbers, sizes, strict=True):
         factor = poly_of(count).exact_quotient(poly_of(x.shape[d]))
         whole = 1 if count == x.shape[d] else factor and factor.constant
         scale = _real(whole) if whole else _real(count) / _real(x.shape[d])
-        axes.append(_Axis(d, x.shape[d], count, scale))
+        axes.append(_ResizedAxis(d, x.shape[d], count, scale))
     choices = {"stretch": None, "not_larger": Scalar.min, "not_smaller": Scalar.max}
     if not (pick := option("keep_aspect_ratio_policy", policy, choices)):
         return axes
@@ -185,7 +185,7 @@ def _by_sizes(
     return [replace(a, count=as_size(scale * _real(a.extent) + 0.5), scale=scale) for a in axes]
 
 
-def _is_unchanged(axis: _Axis, mode: str) -> bool:
+def _is_unchanged(axis: _ResizedAxis, mode: str) -> bool:
     ends = [end.number if isinstance(end, Constant) else None for end in axis.region]
     return axis.whole_factor == 1 and (mode != "tf_crop_and_resize" or ends == [0, 1])
 
@@ -248,7 +248,7 @@ def _narrowed(value: Scalar, x: Tensor) -> Scalar:
     return value.call("round").clip(*limits(x.dtype)).cast(x.dtype)
 
 
-def _extrapolated(y: Tensor, axes: Sequence[_Axis], filler: float) -> Tensor:
+def _extrapolated(y: Tensor, axes: Sequence[_ResizedAxis], filler: float) -> Tensor:
     def element(*at: Extent) -> Scalar:
         value = y[at]
         for axis in axes:

@@ -14,7 +14,7 @@ from ...arrays.scalars import Constant, Scalar
 from ...arrays.sizes import Extent, Size, as_scalar
 from ...arrays.tensors import Tensor
 from ..dtypes import dtype_of
-from ..symbols import Symbols
+from ..symbols import TorchSymbols
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Number = bool | int | float | complex | Size | Scalar
@@ -43,7 +43,7 @@ class Call:
 
     args: list[Any]
     result: Any
-    symbols: Symbols
+    symbols: TorchSymbols
 
     @property
     def _first(self) -> torch.Tensor:

@@ -121,7 +121,7 @@ def decide(block: Block, setting: Setting, outer: Plan | None = None) -> Plan:
     lifetimes = Lifetimes(block, setting.returns_to_caller, handed_down.keys())
     independent: set[SSAValue] = set()
     while True:
-        plan = _Sweep(Plan(assemblies, dict(handed_down)), setting, lifetimes, independent).run()
+        plan = _Placer(Plan(assemblies, dict(handed_down)), setting, lifetimes, independent).run()
         # An inplace concat that its surroundings hinder gets a home of its own.
         hindered = {
             op.results[0]
@@ -137,7 +137,7 @@ def _needs_place(op: Operation) -> bool:
     return gives_buffer(op) or declares_destinations(op)
 
 
-class _Sweep:
+class _Placer:
     def __init__(
         self, plan: Plan, setting: Setting, lifetimes: Lifetimes, independent: set[SSAValue]
     ):

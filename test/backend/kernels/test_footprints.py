@@ -5,7 +5,7 @@ from itertools import combinations, product
 
 from abut.backend.kernels.ir.buffers import Access, Buffer, Role
 from abut.backend.kernels.ir.footprints import Footprint, Region, lie_in_a_row
-from abut.backend.kernels.ir.variables import Size
+from abut.backend.kernels.ir.variables import NonNegative
 from abut.core.polynomial import Poly
 
 BUFFER = Buffer(Role.TEMPORARY, "f32", Poly.of(1000))
@@ -13,7 +13,7 @@ BUFFER = Buffer(Role.TEMPORARY, "f32", Poly.of(1000))
 
 def random_box(rng, prefix):
     """A strided box in a 4 x n x 6 buffer, with n left symbolic half of the time."""
-    middle = rng.choice([Poly.of(3), Poly.of(Size("n"))])
+    middle = rng.choice([Poly.of(3), Poly.of(NonNegative("n"))])
     address, loops = Poly.of(0), {}
     for d, stride in enumerate([middle * 6, Poly.of(6), Poly.of(1)]):
         name, step = f"{prefix}{d}", rng.choice([1, 1, 1, 2, -1])
