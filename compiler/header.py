@@ -96,7 +96,8 @@ def _stream_functions(stream: CParameter, step: list[CParameter]) -> list[CFunct
         CFunction(
             "stream_new",
             "A stream holds the states and a workspace, and is for one thread at a time. A state"
-            " that is not set starts as zeros, or empty if it grows.",
+            " that is not set starts as the model gives it, or else as zeros, or empty if it"
+            " grows.",
             [CParameter(f"{stream.type}*", "made")],
         ),
         CFunction("stream_free", "Frees all that the stream holds.", [stream]),

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from ..backend.kernels.emit.code import FRAME, POINTER, Integer
 from ..backend.kernels.target import Target, is_x86
 from ..backend.support.frame_code import FrameCode
 from ..bridge.mlir import ir
 from ..core.polynomial import Poly
-from ..core.signature import ENTRY, Dimension, Record, Signature, Word
+from ..core.signature import ENTRY, Dimension, Record, Signature, State, Word
 from . import cpu_check
 from .header import CFunction
 
@@ -52,7 +54,17 @@ def wrappers(
         value = f"dense<{signature.first_words()}> : tensor<{signature.words}xi64>"
         type = f"!llvm.array<{signature.words} x i64>"
         texts.append(f"llvm.mlir.global private constant @{_FIRST_WORDS}({value}) : {type}")
+    for state in (each for each in signature.states if each.initial is not None):
+        texts.append(_initial_global(state))
     return ir.Module.parse("\n".join([*texts, cpu_check.cpu_check(target) if is_x86() else ""]))
+
+
+def _initial_global(state: State) -> str:
+    """A constant that holds the extents of a state, and then the bytes that it starts from."""
+    data = np.array(state.argument.shape, np.int64).tobytes() + (state.initial or b"")
+    value = f'dense<"0x{data.hex()}"> : tensor<{len(data)}xi8>'
+    head = f"llvm.mlir.global private constant @abut_initial{state.record}"
+    return f"{head}({value}) : !llvm.array<{len(data)} x i8>"
 
 
 class _Wrapper(FrameCode):
@@ -106,7 +118,20 @@ class _Wrapper(FrameCode):
         self._refuse(self.compare(self._address(frame), "eq", 0), self.failures.memory)
         first = self.value(f"llvm.mlir.addressof @{_FIRST_WORDS} : {POINTER}")
         self.copy(self._address(frame), self._address(first), size)
+        for state in (each for each in self.signature.states if each.initial is not None):
+            self._start(frame, state)
         self.store(frame, "made", POINTER)
+
+    def _start(self, frame: str, state: State) -> None:
+        """Gives a state of a new stream its initial value."""
+        constant = self.value(f"llvm.mlir.addressof @abut_initial{state.record} : {POINTER}")
+        extents = self._address(constant)
+        arguments = (frame, POINTER), state.record, extents + 8 * len(state.argument.shape), extents
+        is_set = Poly.of(self.call("abut_state_set", *arguments, result="i64"))
+        with self._leaving_if(self.compare(is_set, "eq", 0)):
+            for name in ("abut_forget", "abut_close", "free"):
+                self.call(name, (frame, POINTER))
+            self._return(self.failures.memory)
 
     def _free(self) -> None:
         with self.when(self.compare(self._address(FRAME), "ne", 0)):

@@ -14,7 +14,7 @@ Pairs = tuple[tuple[Key, Key], ...]
 
 
 def pairs_of(state: Any) -> Pairs:
-    """From a mapping, or from a list of pairs."""
+    """The pairs that a mapping, or a list of pairs, gives."""
     items = state.items() if isinstance(state, Mapping) else state or ()
     pairs = list(items) if isinstance(items, Iterable) else [None]
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
@@ -28,19 +28,25 @@ def _key(key: object) -> Key:
     return key if isinstance(key, str) else int(key)
 
 
-def match(pairs: Pairs, inputs: Sequence[str], outputs: Sequence[str]) -> dict[int, int]:
-    """The position of the output for that of each input."""
+def match(pairs: Pairs, inputs: Sequence[str], outputs: Sequence[str]) -> dict[int, int | None]:
+    """The position of each state's output, by the position of its input.
+
+    An input that matches a pattern but has no output gets None: it is a state that never changes.
+    """
     sides = _Names(inputs, "input"), _Names(outputs, "output")
-    matched: dict[int, int] = {}
+    matched: dict[int, int | None] = {}
     taken: set[int] = set()
     for pair in pairs:
-        for keys in _expanded(pair, *sides):
-            i, j = (names.position(key) for names, key in zip(sides, keys, strict=True))
-            if matched.get(i) == j:
+        for first, second in _expanded(pair, *sides):
+            i = sides[0].position(first)
+            if second is None:
+                matched.setdefault(i, None)
                 continue
-            if i in matched or j in taken:
-                twice = f"input {inputs[i]!r}" if i in matched else f"output {outputs[j]!r}"
-                raise Error(f"state pairs the {twice} twice")
+            j, earlier = sides[1].position(second), matched.get(i)
+            if earlier is not None and earlier != j:
+                raise Error(f"state pairs the input {inputs[i]!r} twice")
+            if earlier is None and j in taken:
+                raise Error(f"state pairs the output {outputs[j]!r} twice")
             matched[i] = j
             taken.add(j)
     return matched
@@ -50,6 +56,9 @@ class _Names:
     def __init__(self, names: Sequence[str], role: str):
         self.names, self.role = names, role
         self._positions = {name: i for i, name in enumerate(names)}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
 
     def is_pattern(self, key: Key) -> bool:
         return isinstance(key, str) and "*" in key and key not in self._positions
@@ -66,7 +75,9 @@ class _Names:
         return Error(f"state: there {what}; the {self.role}s are {listed(self.names)}")
 
 
-def _expanded(pair: tuple[Key, Key], inputs: _Names, outputs: _Names) -> list[tuple[Key, Key]]:
+def _expanded(
+    pair: tuple[Key, Key], inputs: _Names, outputs: _Names
+) -> list[tuple[Key, Key | None]]:
     first, second = pair
     if not (inputs.is_pattern(first) or outputs.is_pattern(second)):
         return [pair]
@@ -80,4 +91,8 @@ def _expanded(pair: tuple[Key, Key], inputs: _Names, outputs: _Names) -> list[tu
     ]
     if not stems:
         raise inputs.lacks(f"is no input that matches {first!r}")
-    return [(prefix + stem + suffix, str(second).replace("*", stem)) for stem in stems]
+    wanted = {prefix + stem + suffix: str(second).replace("*", stem) for stem in stems}
+    # A pattern that finds no output at all is more likely misspelled than meant so.
+    if not any(name in outputs for name in wanted.values()):
+        raise outputs.lacks(f"is no output {next(iter(wanted.values()))!r}")
+    return [(name, output if output in outputs else None) for name, output in wanted.items()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from base64 import b64decode, b64encode
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -33,6 +34,8 @@ def _plain(value: Any) -> Any:
         return {"tuple": _plain(list(value))}
     if isinstance(value, dict):
         return {"dict": [[_plain(key), _plain(each)] for key, each in value.items()]}
+    if isinstance(value, bytes):
+        return {"bytes": b64encode(value).decode()}
     if isinstance(value, Poly):
         return {"Poly": list(value.terms.items())}
     if is_dataclass(value):
@@ -42,6 +45,8 @@ def _plain(value: Any) -> Any:
 
 def _rebuilt(named: dict[str, Any]) -> Any:
     ((kind, items),) = named.items()
+    if kind == "bytes":
+        return b64decode(items)
     if kind == "Poly":
         return Poly({tuple(names): factor for names, factor in items})
     return (

@@ -161,6 +161,10 @@ class State:
     defaults: list[tuple[int, int] | None] = field(default_factory=list)
     """For each dimension, a word and a constant whose sum is its size if the state is not set."""
     failure: int = 0
+    initial: bytes | None = None
+    """The row-major value that a new stream starts from, if that is not zeros."""
+    is_returned: bool = True
+    """Whether a plain call returns it. An input that never changes needs no output."""
 
     @property
     def name(self) -> str:

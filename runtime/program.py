@@ -40,7 +40,8 @@ class Program:
         self._variants: dict[Variant, Caller | None] = {}
         self._signature = signature = self._plain.signature
         self._parameters = _with_states(signature.arguments, signature.states, 0)
-        self._results = _with_states(signature.results, signature.states, 1)
+        self._returned = [state for state in signature.states if state.is_returned]
+        self._results = _with_states(signature.results, self._returned, 1)
         self.inputs = ports.ports([each for each in self._parameters if not each.is_key], "in")
         """The `name`, `dtype` and `shape` of each argument."""
         self.outputs = ports.ports(self._results, "out")
@@ -122,7 +123,7 @@ class Program:
             return self._plain(list(map(arrays.contiguous, given)))
         stream, others = self._stream_from(given)
         results = stream._step(others)
-        for state in sorted(self._signature.states, key=lambda each: each.positions[1]):
+        for state in sorted(self._returned, key=lambda each: each.positions[1]):
             results.insert(state.positions[1], stream.state[state.name])
         return results
 

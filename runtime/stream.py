@@ -63,6 +63,11 @@ class States(Mapping[str, Array]):
             raise Error(f"initial is a {type(initial).__name__}, but must map states to arrays")
         if unknown := [key for key in initial if key not in self]:
             raise Error(f"unknown state {listed(unknown)}; the states are {listed(list(self))}")
+        given = {self._keyed[key].name for key in initial}
+        for name, state in self._named.items():
+            if state.initial is not None and name not in given:
+                flat = np.frombuffer(state.initial, state.argument.dtype)
+                self._set(state, flat.reshape(self._shape(state)))
         # Another stream must not take a step between two lookups.
         with initial._lock if isinstance(initial, States) else self._lock:
             for key in initial:

@@ -20,9 +20,10 @@ def parameters_of(program: Program) -> tuple[list[Parameter], list[Parameter]]:
     return program._inputs.parameters, program._results
 
 
-def state_positions(program: Program) -> dict[int, int]:
-    """That of the result for that of each argument."""
-    return dict(state.positions for state in program._signature.states)
+def state_positions(program: Program) -> dict[int, int | None]:
+    """The position of each state's result, if it has one, by the position of its argument."""
+    states = program._signature.states
+    return {s.positions[0]: s.positions[1] if s.is_returned else None for s in states}
 
 
 def load_inputs(

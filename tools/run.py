@@ -54,8 +54,8 @@ def _run(options: argparse.Namespace) -> bool:
     returned = callee(*given)
     outputs = list(returned) if isinstance(returned, tuple) else [returned]
     if stream:
-        for i in sorted(states, key=states.__getitem__):
-            outputs.insert(states[i], stream.state[i])
+        for j, i in sorted((j, i) for i, j in states.items() if j is not None):
+            outputs.insert(j, stream.state[i])
     for i, output in enumerate(outputs):
         print(f"out{i}: {array_files.summarize(output)}")
     if expected is not None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ...bridge.mlir import create, ir, ops_in, position_of
 from ...core.diagnostics import Error, Position
 from ...core.dtypes import numpy_dtype
@@ -24,8 +26,10 @@ from ...dialect.attribute_names import (
     DECLARED_DTYPE,
     DECLARED_NAME,
     DEFAULTS,
+    INITIAL,
     KEY_ARGUMENT,
     STATE,
+    UNLISTED,
     WINDOW,
 )
 from ..kernels.emit.code import POINTER
@@ -151,6 +155,7 @@ class Boundary:
             record = signature.new_word(Record.DIMENSIONS + len(first.shape) * len(Dimension))
             positions = port.number, result.number
             state = State(first, _parameter("result", result, at), positions, record)
+            state.is_returned = UNLISTED not in result.attributes
             _describe(state, port.attributes, passed, signature)
             signature.states.append(state)
         return signature
@@ -241,6 +246,8 @@ def _describe(
     if WINDOW in attributes:
         window = attributes[WINDOW]
         state.axis, state.is_axis_first = window["axis"].value, "is_axis_first" in window
+    if INITIAL in attributes:
+        state.initial = np.array(attributes[INITIAL]).tobytes()
     numbers = list(attributes[DEFAULTS])
     for source, n in zip(numbers[::2], numbers[1::2], strict=True):
         if source >= 0:

@@ -9,17 +9,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import sympy
 import torch
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, i8
 from xdsl.ir import Attribute
 
 from ...bridge.unit import Unit
 from ...core.diagnostics import Error
+from ...dialect.attribute_names import INITIAL
+from ...dialect.constants import tensor_constant
 from ..arrays.builder import Builder, builder
 from ..arrays.checks import require
 from ..arrays.dtypes import BOOL, FLOAT64, INT64
@@ -147,6 +150,8 @@ class _Importer:
             builder().subject = f"argument '{name}'"
             with self.blaming(node):
                 self.add_argument(name, node)
+                if name in states and node is states[name]:
+                    self.described[-1] |= _initial(held[name])
 
     def fix_dims(self) -> None:
         symbols = (each for size in self.program.range_constraints for each in size.free_symbols)
@@ -202,6 +207,12 @@ class _Importer:
             dims = self.dims_of(traced(output)) if is_node else ()
             described.append(describe(results[-1].dtype, spec.target or spec.arg.name, dims))
         return results, described
+
+
+def _initial(buffer: torch.Tensor) -> dict[str, Attribute]:
+    """The attribute that starts a stream at the value of a written buffer. Zeros need none."""
+    data = np.frombuffer(as_numpy(buffer).tobytes(), np.int8)
+    return {INITIAL: tensor_constant(data, i8).properties["value"]} if data.any() else {}
 
 
 def _as_tensor(value: Any) -> Tensor:

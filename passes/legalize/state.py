@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     MemRefType,
     StringAttr,
+    UnitAttr,
     i64,
 )
 from xdsl.dialects.func import FuncOp
@@ -21,14 +22,14 @@ from ...core.diagnostics import Error
 from ...core.pairing import Pairs, match
 from ...dialect.analysis.functions import callees
 from ...dialect.analysis.values import element_of, is_tensor, shape_of
-from ...dialect.attribute_names import DECLARED_DTYPE, DECLARED_NAME, KEY_ARGUMENT, STATE
+from ...dialect.attribute_names import DECLARED_DTYPE, DECLARED_NAME, KEY_ARGUMENT, STATE, UNLISTED
 from ...dialect.emitter import Emitter
 
 Attributes = dict[str, Attribute]
 
 
 def mark_states(function: FuncOp, pairs: Pairs) -> None:
-    """It must come before the checks are inserted, which cover the casts that it adds."""
+    """Pairs arguments with results. Call it before the checks are inserted, for its casts."""
     end = function.body.blocks[0].last_op
     if len(function.body.blocks) > 1 or end is None:
         raise Error("a function with state needs structured control flow", function)
@@ -39,6 +40,10 @@ def mark_states(function: FuncOp, pairs: Pairs) -> None:
     inputs = _names([each for each in arguments if KEY_ARGUMENT not in each], "in")
     outputs = _names(results, "out")
     for number, (i, j) in enumerate(sorted(match(pairs, inputs, outputs).items())):
+        if j is None:
+            j, end.operands = len(results), [*end.operands, function.args[i]]
+            dtype = {key: value for key, value in arguments[i].items() if key == DECLARED_DTYPE}
+            results.append({**dtype, UNLISTED: UnitAttr()})
         old, new = function.args[i], end.operands[j]
         dtypes = arguments[i].get(DECLARED_DTYPE), results[j].get(DECLARED_DTYPE)
         if why := _mismatch(old, new, dtypes[0] == dtypes[1]):

@@ -169,3 +169,21 @@ def test_a_stream(tmp_path):
         "the state cannot have these extents",
         "there is no state of that number",
     ]
+
+
+def test_a_stream_starts_at_the_initial_value(tmp_path):
+    (source := tmp_path / "kept.mlir").write_text("""
+      func.func @main(%s: tensor<2xi16> {abut.initial = dense<[7, 0, 1, 1]> : tensor<4xi8>})
+          -> tensor<2xi16> {
+        return %s : tensor<2xi16>
+      }""")
+    assert main([str(source), "--state", "0=0", "-o", str(tmp_path / "kept.o")]) == 0
+    body = """
+      struct kept_stream *stream;
+      int16_t s[2];
+      if (kept_stream_new(&stream) || kept_step(stream, 1)) return 1;
+      if (kept_state_get(stream, 0, s)) return 2;
+      printf("%d %d\\n", s[0], s[1]);
+      kept_stream_free(stream);
+    """
+    assert run_c(tmp_path, ["kept"], body) == ["7 257"]

@@ -159,6 +159,25 @@ def test_a_branch_that_the_export_took_is_checked(tmp_path):
             program(torch.ones(4))
 
 
+def test_a_stream_starts_at_the_values_of_the_written_buffers():
+    class Clock(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("positions", torch.arange(6.0).reshape(2, 3).T)
+            self.register_buffer("steps", torch.tensor(5))
+
+        def forward(self, x):
+            return x + self.positions.add_(3) * self.steps.add_(1)
+
+    module, x = Clock(), torch.ones(3, 2)
+    program = abut.compile(torch.export.export(module, (x,)), state={"*s": "*s"})
+    stream = program.stream()
+    assert stream.state["positions"].tolist() == module.positions.tolist()
+    assert program.stream({"steps": np.int64(0)})(x.numpy())[0].tolist() == [4, 7]
+    for _ in range(2):
+        assert stream(x.numpy()).tolist() == module(x).tolist()
+
+
 def test_a_buffer_that_is_written_is_an_argument_and_a_result():
     class Counter(nn.Module):
         def __init__(self):

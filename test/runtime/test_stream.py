@@ -163,6 +163,21 @@ def test_bad_streams(decoder):
         abut.compile(DECODER).stream()
 
 
+def test_an_input_that_matches_but_has_no_output_never_changes():
+    text = """!t = tensor<?xui8>
+    func.func @main(%a: !t {abut.name = "past.cross"}, %b: !t {abut.name = "past.own"})
+        -> (!t {abut.name = "present.own"}) {
+      %all = abut.concat %b, %a axis = 0 : (!t, !t) -> !t
+      return %all : !t
+    }"""
+    program, cross = abut.compile(text, state=PAIRS), np.uint8([200, 1])
+    stream = program.stream({"past.cross": cross})
+    assert [stream(), stream()] == [(), ()]
+    state_programs.assert_same(stream.state.values(), [cross, [200, 1, 200, 1]])
+    assert [port.name for port in program.outputs] == ["present.own"]
+    assert_array_equal(program(cross, cross[:1]), [200, 200, 1])
+
+
 def test_an_extent_that_no_input_tells():
     text = """func.func @main(%s: tensor<?xui8>, %n: i64) -> (tensor<?xui8>, i64) {
       %one = arith.constant 1 : i64
