@@ -25,6 +25,7 @@ from ..arrays.scalars import Computed
 from ..arrays.sizes import Extent, as_scalar
 from ..arrays.tensors import Tensor
 from .files import ModelFile, opsets_of
+from .halves import run_widened
 from .schemas import (
     Functions,
     check_node,
@@ -34,12 +35,14 @@ from .schemas import (
     label_of,
     plain_value,
 )
+from .squeezes import Squeezes
+from .structure import in_running_order
 from .table import RULES, Rule
 
 _KEY_MIXER = 0x9E3779B97F4A7C15
 _STORED = (TensorProto, SparseTensorProto)
 _MAX_COMPARED_ELEMENTS = 256
-_MOVES = ("Flatten", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_NARROW_MOVES = ("Flatten", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 """The ops that take and give types of fewer than 8 bits."""
 
 
@@ -50,10 +53,15 @@ class Walk:
     file: str
     functions: Functions
     stored: ModelFile
+    squeezes: Squeezes
+    position: int = 0
+    """The index of the main graph's node that is being imported."""
     number: int = 0
-    """The place in the file of the main graph's node that is being imported."""
+    """The place of that node in the file, which differs if the opset was converted."""
     inner_count: int = 0
     """The nodes that it has run so far, in its subgraphs and functions."""
+    exceeds_rank: bool = False
+    """Whether one of those gave a tensor of a higher rank than the model declares."""
     total_count: int = 0
     key: SSAValue | None = None
     """The argument that random nodes draw from."""
@@ -66,7 +74,8 @@ class GraphFrame:
     values: ChainMap[str, Any] = field(default_factory=ChainMap[str, Any])
     bindings: Mapping[str, Any] = field(default_factory=dict)
     """The attributes of the function that this is part of."""
-    declared: Sequence[Any] = ()
+    ranks: Mapping[str, int] = field(default_factory=dict)
+    """The ranks that the graph declares for its values."""
     trips: tuple[Extent, ...] = ()
     """The counters of the loops around it."""
     caller: Position | None = None
@@ -75,8 +84,9 @@ class GraphFrame:
     def of_graph(self, graph: Any) -> GraphFrame:
         stored = {each.name: each for each in graph.initializer}
         stored |= {each.values.name: each for each in graph.sparse_initializer}
-        declared = (*graph.value_info, *graph.output)
-        return replace(self, values=self.values.new_child(stored), declared=declared)
+        types = [(each.name, each.type.tensor_type) for each in (*graph.output, *graph.value_info)]
+        ranks = {name: len(type.shape.dim) for name, type in types if type.HasField("shape")}
+        return replace(self, values=self.values.new_child(stored), ranks=ranks)
 
     def restarted(self) -> GraphFrame:
         return replace(self, walk=replace(self.walk), values=self.values.new_child())
@@ -97,7 +107,11 @@ class GraphFrame:
             results = node.results([self.value(name) if name else None for name in proto.input])
             if any(name for name in node.outputs[len(results) :]):
                 raise Error(f"has {len(node.outputs)} outputs, but supports {len(results)}")
-        self.values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
+        for name, result in zip(node.outputs, results, strict=False):
+            if name:
+                self.values[name] = result
+            if isinstance(result, Tensor) and result.rank > self.ranks.get(name, result.rank):
+                walk.exceeds_rank = True
 
 
 class _GraphNode:
@@ -153,6 +167,8 @@ class _GraphNode:
         rule, attributes = RULES.get(self.key[:2]), self.proto.attribute
         if not rule or rule.takes_sequences or "seed" in rule.parameters:
             return None
+        if self.op_type == "Squeeze" and len(inputs) == 1 and not attributes:
+            return None  # Its rank depends on the nodes after it.
         if any(math.prod(each.t.dims) > _MAX_COMPARED_ELEMENTS for each in attributes):
             return None
         written = [each.SerializeToString() for each in attributes]
@@ -167,10 +183,15 @@ class _GraphNode:
             raise Error("takes tensors, but got a sequence")
         while inputs and inputs[-1] is None and not rule.takes_sequences:
             inputs = inputs[:-1]
-        results = rule.function(*inputs, **self._keywords(rule))
-        if self.op_type in _MOVES and inputs[0].narrow:
-            return [results.as_narrow(inputs[0].narrow)]
-        return results if isinstance(results, list) else [results]
+
+        def run(*operands: Any) -> list[Any]:
+            results = rule.function(*operands, **self._keywords(rule))
+            return results if isinstance(results, list) else [results]
+
+        results = run(*inputs) if rule.takes_sequences else run_widened(self.op_type, inputs, run)
+        if self.op_type in _NARROW_MOVES and inputs[0].narrow:
+            return [results[0].as_narrow(inputs[0].narrow)]
+        return results
 
     def _keywords(self, rule: Rule) -> dict[str, Any]:
         given = {each.name: each for each in self.proto.attribute}
@@ -194,9 +215,9 @@ class _GraphNode:
         opsets = {**self.frame.opsets, **opsets_of(function)}
         bindings = defaults | {each.name: each for each in self.proto.attribute}
         frame = GraphFrame(
-            self.frame.walk, opsets, ChainMap(given), bindings, (), self.frame.trips, caller
+            self.frame.walk, opsets, ChainMap(given), bindings, {}, self.frame.trips, caller
         )
-        for proto in function.node:
+        for proto in in_running_order(function.node):
             frame.run(proto)
         outputs = enumerate(function.output)
         return [frame.value(name) if self.wants(i) else None for i, name in outputs]
@@ -210,10 +231,12 @@ class _GraphNode:
         return any(self.outputs[output : output + 1])
 
     def declared_rank(self, output: int) -> int | None:
-        for each in self.frame.declared:
-            if each.name == self.outputs[output] and each.type.tensor_type.HasField("shape"):
-                return len(each.type.tensor_type.shape.dim)
-        return None
+        return self.frame.ranks.get(self.outputs[output])
+
+    def extents_to_drop(self, most: int) -> int:
+        squeezes, position = self.frame.walk.squeezes, self.frame.walk.position
+        squeezes.droppable[position] = max(most, squeezes.droppable.get(position, 0))
+        return min(squeezes.dropped.get(position, 0), most)
 
     def run(self, graph: Any, inputs: Sequence[Any], trip: Extent | None = None) -> list[Any]:
         frame = self.frame.of_graph(graph)
@@ -223,7 +246,7 @@ class _GraphNode:
         if any(name not in stored for name in names[len(inputs) :]) or len(names) < len(inputs):
             raise Error(f"gives {len(inputs)} inputs to a graph that takes {len(names)}")
         frame.values.update(zip(names, inputs, strict=False))
-        for proto in graph.node:
+        for proto in in_running_order(graph.node):
             frame.run(proto)
         return [frame.value(each.name) for each in graph.output]
 

@@ -25,6 +25,8 @@ from . import rules  # noqa: F401 (It fills the table.)
 from .files import ModelFile, dtype_of, opsets_of
 from .graphs import GraphFrame, Walk
 from .schemas import function_key, refuse_unsupported
+from .squeezes import Squeezes
+from .structure import refuse_oversized, running_order
 
 
 def import_onnx(path: Path, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
@@ -32,9 +34,12 @@ def import_onnx(path: Path, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
     stored = ModelFile(path, unit.external_files)
     model, numbers = stored.model, stored.numbers
     functions = {function_key(f.domain, f.name, f.overload): f for f in model.functions}
+    refuse_oversized(model, numbers, functions, str(path))
     refuse_unsupported(model, numbers, functions, str(path))
     # Held here, so that each attempt sees the same messages.
-    top = GraphFrame(Walk(str(path), functions, stored), opsets_of(model)).of_graph(model.graph)
+    nodes = list(model.graph.node)
+    walk, order = Walk(str(path), functions, stored, Squeezes(nodes)), running_order(nodes)
+    top = GraphFrame(walk, opsets_of(model)).of_graph(model.graph)
     inputs = [each for each in model.graph.input if each.name not in top.values]
     names = [dimension.dim_param for each in inputs for dimension in _dimensions(each)]
     check_dims(dims, dict.fromkeys(filter(None, names)))
@@ -46,24 +51,32 @@ def import_onnx(path: Path, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
         with build.active():
             arguments = [_argument(each, dims) for each in inputs]
             frame.values.update(zip([each.name for each in inputs], arguments, strict=True))
-            if (done := _run_nodes(frame, model.graph.node, numbers, spare_nodes)) is None:
+            if (done := _run_nodes(frame, nodes, order, spare_nodes)) is None:
                 return _module(frame, inputs, arguments, model.graph.output)
         spare_nodes -= done
 
 
-def _run_nodes(
-    frame: GraphFrame, nodes: Sequence[Any], numbers: Sequence[int], spare_nodes: int
-) -> int | None:
-    """Stops, and tells after how many nodes, once one shows that an earlier broadcast cannot grow.
+def _run_nodes(frame: GraphFrame, nodes: Sequence[Any], order: list[int], spare: int) -> int | None:
+    """Runs the main graph. If a fresh start is better, it stops and tells after how many nodes.
 
-    A fresh start then makes that broadcast a plain check, and what follows from it static. At most
-    `spare_nodes` are given up for that.
+    That is so if a Squeeze should drop more, or once a node shows that an earlier broadcast cannot
+    grow. That broadcast is then a plain check, and what follows from it static. At most `spare`
+    nodes are given up for broadcasts.
     """
-    known = len(builder().followers)
-    for done, (number, node) in enumerate(zip(numbers, nodes, strict=True), 1):
-        frame.walk.number, frame.walk.inner_count = number, 0
-        frame.run(node)
-        if len(builder().followers) > known and done <= spare_nodes:
+    known, walk = len(builder().followers), frame.walk
+    for done, position in enumerate(order, 1):
+        walk.position, walk.number = position, walk.stored.numbers[position]
+        walk.inner_count, walk.exceeds_rank = 0, False
+        try:
+            frame.run(nodes[position])
+        except Error:
+            if walk.squeezes.revise(position):
+                return 0
+            raise
+        if walk.exceeds_rank and walk.squeezes.revise(position):
+            return 0
+        walk.squeezes.passed(position)
+        if len(builder().followers) > known and done <= spare:
             return done
     return None
 

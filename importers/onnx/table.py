@@ -34,6 +34,10 @@ class Node(Protocol):
 
     def declared_rank(self, output: int) -> int | None: ...
 
+    def extents_to_drop(self, most: int) -> int:
+        """How many of its dynamic extents a Squeeze without axes drops, to suit later nodes."""
+        ...
+
     def run(self, graph: Any, inputs: Sequence[Any], trip: Any = None) -> list[Any]:
         """The outputs of a subgraph. `trip` numbers the runs of a loop's body."""
         ...

@@ -16,6 +16,7 @@ from ...arrays.nests import cast, elementwise
 from ...arrays.scalars import Constant, Scalar, apply, where
 from ...arrays.tensors import Tensor
 from ..files import NARROW_TYPES, byte_type, dtype_of
+from ..halves import explicit_cast
 from ..table import one_of, rule
 
 
@@ -27,7 +28,12 @@ def _power(base: Scalar, exponent: Scalar) -> Scalar:
     if base.dtype.kind == "i" and not is_float(exponent.dtype):
         return (base.cast(INT64) ** exponent.cast(INT64)).cast(base.dtype)
     dtype = FLOAT64 if exponent.dtype == FLOAT64 else real(base.dtype)
-    return (base.cast(dtype) ** exponent.cast(dtype)).cast(base.dtype)
+    x, y = base.cast(dtype), exponent.cast(dtype)
+    if is_float(exponent.dtype) or (isinstance(y, Constant) and abs(y.number) < 2**24):
+        return (x**y).cast(base.dtype)
+    # A large integer loses its parity as a float.
+    magnitude, is_odd = abs(x) ** y, (exponent & 1).ne(0)
+    return where(is_odd, apply("copysign", magnitude, x), magnitude).cast(base.dtype)
 
 
 def _function(name: str) -> Callable[[Scalar], Scalar]:
@@ -115,7 +121,7 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """The last two attributes concern only floats of 8 bits."""
     if not (narrow := NARROW_TYPES.get(to)):
-        return cast(x, dtype_of(to)).as_narrow(None)
+        return explicit_cast(x, dtype_of(to)).as_narrow(None)
     spare = 8 - ml_dtypes.iinfo(narrow).bits
     result = elementwise(lambda value: value.cast(byte_type(narrow)) << spare >> spare, x)
     return result.as_narrow(narrow)
@@ -126,7 +132,7 @@ def cast_like(x: Tensor, model: Tensor, *, saturate: int = 1, round_mode: str = 
     codes = {narrow: code for code, narrow in NARROW_TYPES.items()}
     if model.narrow:
         return cast_to(x, to=codes[model.narrow])
-    return cast(x, model.dtype).as_narrow(None)
+    return explicit_cast(x, model.dtype).as_narrow(None)
 
 
 @rule("BitCast")

@@ -80,12 +80,19 @@ def _repeats(axis: _ResizedAxis, mode: str, rounding: str) -> bool:
     return axis.whole_factor is not None and is_centered and rounding.startswith("round")
 
 
-def _nearest(x: Tensor, axes: list[_ResizedAxis], mode: str, rounding: str) -> Tensor:
-    round_off, shape, tables = option("nearest_mode", rounding, _ROUNDINGS), list(x.shape), {}
+def _nearest(x: Tensor, axes: list[_ResizedAxis], mode: str, given: str | None) -> Tensor:
+    rounding, shape, tables = given or "floor", list(x.shape), {}
+    round_off = option("nearest_mode", rounding, _ROUNDINGS)
     factors = {axis.number: axis.whole_factor for axis in axes if _repeats(axis, mode, rounding)}
 
     def table(axis: _ResizedAxis) -> Tensor:
-        return compute([axis.count], lambda i: axis.clamped(round_off(axis.source(i, mode))))
+        def index(i: Extent) -> Scalar:
+            source = axis.source(i, mode)
+            # Before opset 11, it rounds down when it enlarges and up when it shrinks.
+            rounds_up = given is None and axis.scale < 1
+            return axis.clamped(where(rounds_up, source.call("ceil"), round_off(source)))
+
+        return compute([axis.count], index)
 
     for axis in axes:
         if axis.number not in factors:
@@ -164,8 +171,11 @@ def _by_scales(x: Tensor, numbers: Sequence[int], scales: Sequence[Scalar]) -> l
     axes = []
     for d, scale in zip(numbers, scales, strict=True):
         require(as_condition((scale > 0) & (scale < 2.0**31)), "needs positive scales")
-        count = as_size((_real(x.shape[d]) * scale).call("floor"))
-        axes.append(_ResizedAxis(d, x.shape[d], count, scale))
+        axes.append(axis := _ResizedAxis(d, x.shape[d], 0, scale))
+        if axis.whole_factor:
+            axis.count = axis.extent * axis.whole_factor
+        else:
+            axis.count = as_size((_real(axis.extent) * scale).call("floor"))
     return axes
 
 
@@ -225,13 +235,8 @@ def resize(
         for i, axis in enumerate(resized):
             axis.region = ends[i :: len(numbers)]
     resized = [axis for axis in resized if not _is_unchanged(axis, mapping)]
-    if mode == "nearest" and nearest_mode is None:
-        # Before opset 11, it rounds down when it enlarges and up when it shrinks.
-        shrinking = [a for a in resized if isinstance(a.scale, Constant) and a.scale.number < 1]
-        y = _nearest(x, shrinking, mapping, "ceil")
-        y = _nearest(y, [axis for axis in resized if axis not in shrinking], mapping, "floor")
-    elif mode == "nearest":
-        y = _nearest(x, resized, mapping, nearest_mode or "")
+    if mode == "nearest":
+        y = _nearest(x, resized, mapping, nearest_mode)
     else:
         cubic = partial(cubic_weight, a=cubic_coeff_a)
         kernel = (cubic, 2) if mode == "cubic" else (linear_weight, 1)

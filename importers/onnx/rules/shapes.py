@@ -88,14 +88,19 @@ def size(x: Tensor) -> Tensor:
 
 @rule("Reshape")
 def reshape_to(x: Tensor, shape: Tensor, *, allowzero: int = 0, node: Node) -> Tensor:
-    """An entry that is computed from extents means itself, also if it comes to 0."""
+    """An entry that is computed from extents must mean itself, which keeps the shape plain."""
     entries, are_open = target_shape(shape, node), list[Condition]()
     for d, entry in enumerate(entries):
         is_computed = is_bounded(poly_of(entry)) or proved(entry >= 0)
         is_special = isinstance(entry, int) or not is_computed
         are_open.append(is_special and equal(entry, -1))
-        if is_special and not allowzero and d < x.rank:
+        if allowzero or d >= x.rank:
+            continue
+        if is_special:
             entries[d] = choose(equal(entry, 0), x.shape[d], entry)
+        elif entry != x.shape[d]:
+            message = f"has a computed size of 0, which would copy the {{}} of dimension {d}"
+            require(negation(equal(entry, 0)) | equal(x.shape[d], 0), message, x.shape[d])
     require(_count(are_open) <= 1, "has more than one size of -1")
     given = [choose(is_open, 1, entry) for is_open, entry in zip(are_open, entries, strict=True)]
     require_extents(given)
@@ -118,20 +123,19 @@ def flatten_at(x: Tensor, *, axis: int) -> Tensor:
 @rule("Squeeze")
 def squeeze(x: Tensor, axes: Integers | None = None, *, node: Node) -> Tensor:
     if axes is None or (not isinstance(axes, Tensor) and not axes):
-        return _squeeze_all(x, node.declared_rank(0))
+        return _squeeze_all(x, node)
     dropped = list(dict.fromkeys(positive_axes(axes, x.rank, may_repeat=True)))
     for d, extent in enumerate(x.shape):
         unify(choose(is_among(d, dropped), extent, 1), 1, "cannot drop size {}, only {}")
     return reshape(x, without_axes(x.shape, dropped))
 
 
-def _squeeze_all(x: Tensor, declared_rank: int | None) -> Tensor:
+def _squeeze_all(x: Tensor, node: Node) -> Tensor:
     """The rank must be static, so dynamic extents all stay, unless the model says otherwise."""
     wide = [extent for extent in x.shape if extent != 1]
     static = [extent for extent in wide if isinstance(extent, int)]
-    rank = len(wide)
-    if declared_rank is not None and len(static) <= declared_rank <= rank:
-        rank = declared_rank
+    if (rank := node.declared_rank(0)) is None or not len(static) <= rank <= len(wide):
+        rank = len(wide) - node.extents_to_drop(len(wide) - len(static))
     if rank == len(static):
         return reshape(x, static)
     are_units = [equal(extent, 1) for extent in wide]

@@ -182,8 +182,32 @@ def test_functions_take_attributes_and_call_each_other(tmp_path):
 def test_a_recursive_function_is_refused(tmp_path):
     text = """g (float[4] x) => (y) { y = my.Again (x) }
         <domain: "my", opset_import: ["my" : 1]> Again (a) => (b) { b = my.Again (a) }"""
-    with pytest.raises(abut.Error, match="nests too deeply"):
+    with pytest.raises(abut.Error, match=r"onnx:1:1: .*Again 'y' calls itself"):
         abut.compile(save(tmp_path, text))
+
+
+def test_functions_count_before_they_expand(tmp_path):
+    """Were they expanded first, the Reshape at the bottom would be the error."""
+    head = '<domain: "my", opset_import: ["" : 18, "my" : 1]>'
+    text = f"g (float[2] x) => (y) {{ y = my.f24 (x) }} {head} f0 (a) => (b) {{ b = Reshape (a) }}"
+    for i in range(24):
+        text += f"{head} f{i + 1} (a) => (b) {{ t = my.f{i} (a)  b = my.f{i} (t) }}"
+    with pytest.raises(abut.Error, match="f24 'y' makes the model exceed the limit"):
+        abut.compile(save(tmp_path, text))
+
+
+def test_nodes_may_be_out_of_order(tmp_path):
+    text = """g (float[4] x, bool c) => (y) {
+        y = If (c) <then_branch = a () => (p) { p = Add (q, late)  q = my.Backward (x) },
+                    else_branch = b () => (r) { r = Identity (late) }>
+        late = Abs (x) }
+        <domain: "my", opset_import: ["" : 18]>
+        Backward (a) => (b) { b = Neg (t)  t = Relu (a) }"""
+    program, x = abut.compile(save(tmp_path, text)), floats(4)
+    assert_close(program(x, np.array(True)), abs(x) - x.clip(0))
+    cycle = "g (float[4] x) => (y) { y = Add (x, z)  z = Neg (y) }"
+    with pytest.raises(abut.Error, match="Add 'y' uses 'z'"):
+        abut.compile(save(tmp_path, cycle))
 
 
 def test_a_long_chain_of_scalars(tmp_path):

@@ -76,6 +76,16 @@ CASES = {
         18,
         [[np.full((1, 2, 56, 56), 30, np.float16)]],
     ),
+    "old_resize_shrinks_by_computed_scales": (
+        'g (float[1,8] x, float[2] s) => (float[1,N] y) { y = Resize <mode = "nearest"> (x, s) }',
+        10,
+        [[floats(1, 8), np.float32([1, scale])] for scale in (0.6, 1.4)],
+    ),
+    "power_by_a_large_integer": (
+        "g (float[5] x, int64[5] n) => (float[5] y) { y = Pow (x, n) }",
+        18,
+        [[np.float32([-1, -1, -2, -2, 0]), np.int64([2**24 + 1, 2**40, -3, 2, 0])]],
+    ),
     "dynamic_extent_of_one_broadcasts": (
         "g (float[A,4] a, float[B,4] b) => (float[C,4] y) { y = Add (a, b) }",
         18,

@@ -20,8 +20,44 @@ HEADS = """g (float[B,S,12] x) => (float[B,S,3,4] y)
 def test_shape_arithmetic_leaves_no_tensors(tmp_path):
     path = save(tmp_path, HEADS)
     plain = {"builtin.module", "func.func", "func.return", "arith.constant", "tensor.dim"}
-    assert op_counts(path).keys() - plain == {"tensor.expand_shape"}
+    fitting = {"abut.check", "arith.cmpi", "arith.extsi", "arith.index_cast", "arith.trunci"}
+    assert op_counts(path).keys() - plain - fitting == {"tensor.expand_shape"}
     assert_close(abut.compile(path)(x := floats(2, 5, 12)), x.reshape(2, 5, 3, 4))
+
+
+def test_casts_of_extents_wrap_and_round(tmp_path):
+    """The input is empty, so its first extent can be large."""
+    text = """g (float[N,0] x) => (quotient, back, is_negative, hashed)
+        <int32[1] zero = {0}, int64[1] prime = {6364136223846793005}, int64[1] seven = {7}> {
+        n = Shape <end = 1> (x)  narrow = Cast <to = 6> (n)  real = Cast <to = 1> (n)
+        square = Mul (narrow, narrow)  quotient = Div (square, narrow)
+        back = Cast <to = 7> (real)  is_negative = Less (square, zero)
+        mixed = Mul (n, prime)  hashed = Mod (mixed, seven) }"""
+    program = abut.compile(save(tmp_path, text))
+    for n in np.int64([[5], [50_000], [2**24 + 1], [2**31 + 3]]):
+        square = n.astype(np.int32) ** 2
+        quotient = np.trunc(square / n.astype(np.int32))
+        expected = quotient, n.astype(np.float32), square < 0, n * 6364136223846793005 % 7
+        got = program(np.empty((n[0], 0), np.float32))
+        assert [each.item() for each in got] == [each.item() for each in expected]
+
+
+def test_a_size_that_was_rounded_is_refused(tmp_path):
+    text = """g (float[N,0] x) => (y) {
+        s = Shape (x)  real = Cast <to = 1> (s)  t = Cast <to = 7> (real)
+        y = ConstantOfShape (t) }"""
+    program = abut.compile(save(tmp_path, text))
+    assert program(np.empty((2**24 + 2, 0), np.float32)).shape == (2**24 + 2, 0)
+    with pytest.raises(abut.Error, match="in a type that cannot hold them"):
+        program(np.empty((2**24 + 1, 0), np.float32))
+
+
+def test_a_computed_zero_that_would_copy_an_extent_is_refused(tmp_path):
+    text = """g (float[A,B] x, float[C,D] like) => (y) { s = Shape (like)  y = Reshape (x, s) }"""
+    program = abut.compile(save(tmp_path, text))
+    assert program(floats(0, 3), floats(0, 5)).shape == (0, 5)
+    with pytest.raises(abut.Error, match="size of 0, which would copy the 3 of dimension 0"):
+        program(floats(3, 0), floats(0, 0))
 
 
 def test_names_and_fixed_extents(tmp_path):
@@ -156,6 +192,18 @@ def test_squeeze_without_axes(tmp_path):
     program = abut.compile(save(tmp_path, "g (float[N,M] x) => (float[?] y) { y = Squeeze (x) }"))
     for x in (floats(1, 4), floats(3, 1)):
         assert_close(program(x), x.ravel())
+
+
+def test_squeeze_without_axes_follows_later_ranks(tmp_path):
+    """Two meet in a scalar, one would break a Concat, and a stale rank changes nothing."""
+    text = """g (float[A,1] a, float[B,1] b, float[C,1,2] c, float[D,1,2] d)
+        => (float sum, joined, float stale) <float[1] one = {1}> {
+        p = Squeeze (a)  q = Squeeze (b)  r = Neg (p)  sum = Add (r, q)
+        s = Squeeze (c)  joined = Concat <axis = 0> (s, one)
+        t = Squeeze (d)  stale = Neg (t) }"""
+    a, b, c, d = floats(1, 1), floats(1, 1), floats(1, 1, 2), floats(3, 1, 2)
+    got = abut.compile(save(tmp_path, text))(a, b, c, d)
+    assert_close(got, (b - a)[0, 0], np.append(c, np.float32(1)), -d[:, 0])
 
 
 @pytest.mark.parametrize("index", [3, -4, 2**62])
