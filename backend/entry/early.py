@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ...bridge.mlir import create, defining_op, ir, ops_in, ops_named
-from ...core.polynomial import ZERO, Poly
+from ...core.polynomial import Poly
+from ...core.prover import with_solution
 from ..kernels.ir.buffers import Role
-from ..kernels.ir.variables import NonNegative, at_most
+from ..kernels.ir.variables import SIGNS
 from ..nests.guards import is_assertion
 from ..nests.views import Views, is_integer
 from .boundary import Boundary
@@ -86,11 +87,5 @@ _SCALAR = ("arith.", "math.", "index.", "llvm.mlir.constant", "llvm.add", "llvm.
 def _learn(equal: dict[str, Poly], difference: Poly) -> None:
     """Solves `difference == 0` for an unknown, the newest one that keeps a size a size."""
     difference = difference.substitute(equal)
-    for name in sorted(difference.names, key=lambda name: (len(name), name), reverse=True):
-        if (sign := difference.coefficient(name).constant) not in (1, -1):
-            continue
-        value = difference.without([name]) * -(sign or 0)
-        if not isinstance(name, NonNegative) or at_most(ZERO, value):
-            equal.update({known: poly.substitute({name: value}) for known, poly in equal.items()})
-            equal[name] = value
-            return
+    if solution := next(SIGNS.solutions(difference, SIGNS.newest_first(difference.names)), None):
+        equal.update(with_solution(equal, *solution))

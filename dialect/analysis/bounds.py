@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
 from xdsl.dialects.builtin import IndexType
-from xdsl.ir import BlockArgument, Operation
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ...core.limits import MAX_TENSOR_BYTES
 from ...core.polynomial import Poly
-from .extents import Extents, Quantity
+from ...core.prover import ANY, NONNEGATIVE, Definition, Prover, Range, Relation
+from .extents import Extents
 from .regions import counter_bounds
 from .values import is_tensor, name_of, producer, shape_of
 
@@ -18,7 +19,10 @@ MAX_EXTENT = MAX_TENSOR_BYTES
 """As many of these as a concat has operands still fit in 63 bits."""
 WORD_LIMIT = 2**63
 
-_SEARCH_DEPTH = 7
+_EXTREMES = {"arith.maxsi": Relation.MAX, "arith.minsi": Relation.MIN}
+_UNSIGNED = ("divui", "ceildivui", "remui", "shrui", "extui", "index_castui")
+_KEEP_SIGNS = ("minsi", "divsi", "floordivsi", "ceildivsi", "remsi", "shrsi")
+"""These give no negative number unless an operand is one."""
 
 
 def is_provable(left: Poly, predicate: str, right: Poly) -> bool:
@@ -29,101 +33,83 @@ def is_provable(left: Poly, predicate: str, right: Poly) -> bool:
 
 
 def greatest(poly: Poly, extents: Extents) -> float:
-    """A bound on a polynomial that cannot be negative. For any other, infinity."""
-    total = 0
-    for monomial, factor in poly.terms.items():
-        if factor < 0 or any(name not in extents.unknowns for name in monomial):
-            return math.inf
-        bounds = [_greatest_extent(extents.unknowns[name]) for name in monomial]
-        if math.inf in bounds or (total := total + factor * math.prod(bounds)) >= WORD_LIMIT:
-            return math.inf
-    return total
-
-
-def _greatest_extent(quantity: Quantity) -> float:
-    tensor, dimension = quantity
-    if dimension is None:
+    """A bound on a sum of products of extents that cannot overflow. For any other, infinity."""
+    if any(factor < 0 for factor in poly.terms.values()):
         return math.inf
+    bound = _ExtentProver(extents).upper_bound(poly)
+    return bound if bound < WORD_LIMIT else math.inf
+
+
+def is_nonnegative(poly: Poly, extents: Extents) -> bool:
+    """Whether it cannot be negative unless it overflows."""
+    return _ExtentProver(extents).is_nonnegative(poly)
+
+
+class _ExtentProver(Prover):
+    """It reads what is known of an unknown from the op or the loop that defines it."""
+
+    depth = 7
+
+    def __init__(self, extents: Extents):
+        self.extents = extents
+        self._ranges: dict[str, Range] = {}
+        self._nesting = 0
+
+    def range_of(self, name: str) -> Range:
+        if name not in self.extents.unknowns:
+            return ANY
+        value, dimension = self.extents.unknowns[name]
+        if dimension is not None:
+            return 0, _greatest_extent(value, dimension)
+        if name not in self._ranges and self._nesting < self.depth:
+            self._nesting += 1
+            self._ranges[name] = NONNEGATIVE if self._has_no_sign(value) else ANY
+            self._nesting -= 1
+        return self._ranges.get(name, ANY)
+
+    def _has_no_sign(self, value: SSAValue) -> bool:
+        if not isinstance(op := value.owner, Operation):
+            return False
+        signs = (self.is_nonnegative(self.extents.integer(each)) for each in op.operands)
+        if (name := name_of(op).removeprefix("arith.")) == "maxsi":
+            return any(signs)
+        return name in _UNSIGNED or (name in _KEEP_SIGNS and all(signs))
+
+    def definition_of(self, name: str) -> Definition | None:
+        if name in self.extents.abbreviations:
+            return Definition(Relation.SAME, [self.extents.abbreviations[name]])
+        (value, dimension), integer = self.extents.unknowns[name], self.extents.integer
+        if dimension is not None or not isinstance(value.type, IndexType):
+            return None
+        if extreme := producer(value, *_EXTREMES):
+            return Definition(_EXTREMES[name_of(extreme)], list(map(integer, extreme.operands)))
+        if not (bounds := counter_bounds(value)):
+            return None
+        first, end, step = map(integer, bounds)
+        span, stride = (end - first).constant, step.constant or 0
+        last = end - 1 if span is None or stride < 1 else first + (span - 1) // stride * stride
+        return Definition(Relation.BETWEEN, [first, last])
+
+    def newest_first(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=self._age)
+
+    def _age(self, name: str) -> tuple[float, bool, str]:
+        """It is less for what is defined deeper in loops, and there for what is no counter."""
+        if name not in self.extents.unknowns:
+            return -math.inf, False, name
+        value, nesting = self.extents.unknowns[name].value, 0
+        node = value.owner.parent_op()
+        while node is not None:
+            node, nesting = node.parent_op(), nesting + 1
+        return -nesting, isinstance(value, BlockArgument), name
+
+
+def _greatest_extent(tensor: SSAValue, dimension: int) -> int:
     others = [extent for d, extent in enumerate(shape_of(tensor)) if d != dimension]
     # An argument lies in memory, which bounds its extents unless it has no elements.
-    if (
-        isinstance(tensor, BlockArgument)
-        and is_tensor(tensor)
-        and DYNAMIC not in others
-        and 0 not in others
-    ):
+    if isinstance(tensor, BlockArgument) and is_tensor(tensor) and all(n > 0 for n in others):
         return MAX_EXTENT // math.prod(others)
     return WORD_LIMIT - 1
-
-
-def is_nonnegative(poly: Poly, extents: Extents, depth: int = _SEARCH_DEPTH) -> bool:
-    """Whether it cannot be negative unless it overflows."""
-    if poly.constant is not None or depth == 0:
-        return poly.constant is not None and poly.constant >= 0
-
-    def holds_with(name: str, value: Poly) -> bool:
-        return is_nonnegative(poly.substitute({name: value}), extents, depth - 1)
-
-    # The youngest name goes first, since its bounds may speak of older ones.
-    for name in sorted(poly.names, key=lambda name: _age(name, extents)):
-        if name in extents.abbreviations:
-            return holds_with(name, extents.abbreviations[name])
-        if any(name in monomial and len(monomial) > 1 for monomial in poly.terms):
-            continue
-        is_rising = poly.terms[name,] > 0
-        if limits := _limits(extents.unknowns[name], is_rising, extents):
-            is_one_of, values = limits
-            return (all if is_one_of else any)(holds_with(name, value) for value in values)
-    is_positive_sum = all(factor > 0 for factor in poly.terms.values())
-    return is_positive_sum and all(_has_no_sign(name, extents, depth) for name in poly.names)
-
-
-def _age(name: str, extents: Extents) -> tuple[int, bool]:
-    """Less for what is defined deeper in loops, and there for what is no counter."""
-    if name not in extents.unknowns:
-        return -(2**31), False
-    value, nesting = extents.unknowns[name].value, 0
-    node = value.owner.parent_op()
-    while node is not None:
-        node, nesting = node.parent_op(), nesting + 1
-    return -nesting, isinstance(value, BlockArgument)
-
-
-def _limits(quantity: Quantity, below: bool, extents: Extents) -> tuple[bool, list[Poly]] | None:
-    """Bounds below or above an integer; or, if the flag is set, values of which it is one."""
-    value, dimension = quantity
-    if dimension is not None or not isinstance(value.type, IndexType):
-        return None
-    if choice := producer(value, "arith.minsi", "arith.maxsi"):
-        is_one_of = below == (name_of(choice) == "arith.minsi")
-        return is_one_of, [extents.integer(operand) for operand in choice.operands]
-    if not (bounds := counter_bounds(value)):
-        return None
-    first, end, step = map(extents.integer, bounds)
-    if below:
-        return False, [first]
-    span = (end - first).constant
-    if span is None or (step.constant or 0) < 1:
-        return False, [end - 1]
-    return False, [first + step * ((span - 1) // (step.constant or 1))]
-
-
-def _has_no_sign(name: str, extents: Extents, depth: int) -> bool:
-    if name not in extents.unknowns:
-        return False
-    value, dimension = extents.unknowns[name]
-    if dimension is not None or not isinstance(op := value.owner, Operation):
-        return dimension is not None
-    signs = (is_nonnegative(extents.integer(each), extents, depth - 1) for each in op.operands)
-    match name_of(op).removeprefix("arith."):
-        case "divui" | "ceildivui" | "remui" | "shrui" | "extui" | "index_castui":
-            return True
-        case "maxsi":
-            return any(signs)
-        case "minsi" | "divsi" | "floordivsi" | "ceildivsi" | "remsi" | "shrsi":
-            return all(signs)
-        case _:
-            return False
 
 
 def is_tile(offset: Poly, size: Poly, extent: Poly, extents: Extents) -> bool:

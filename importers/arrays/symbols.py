@@ -10,10 +10,16 @@ from typing import Literal
 
 from xdsl.ir import SSAValue
 
-from ...core.polynomial import Poly
+from ...core.polynomial import ZERO, Poly
+from ...core.prover import Definition, Prover, Range, Relation, split_constant, with_solution
 from .builder import builder
 
-_PROOF_STEPS = 4
+_RELATIONS = {
+    "max": Relation.MAX,
+    "min": Relation.MIN,
+    "choice": Relation.CHOICE,
+    "floor": Relation.FLOOR,
+}
 
 
 @dataclass(frozen=True)
@@ -82,13 +88,6 @@ def _emit_sum(poly: Poly) -> SSAValue:
     return total
 
 
-def split_constant(poly: Poly) -> tuple[int, Poly, int]:
-    """`poly` as scale * rest + constant, with the greatest positive scale."""
-    varying = {monomial: factor for monomial, factor in poly.terms.items() if monomial}
-    scale = math.gcd(*varying.values()) or 1
-    return scale, Poly({m: f // scale for m, f in varying.items()}), poly.terms.get((), 0)
-
-
 def learn_nonnegative(poly: Poly) -> None:
     if poly.constant is None:
         scale, rest, constant = split_constant(poly)
@@ -101,59 +100,36 @@ def _learned_floor(poly: Poly) -> float:
     return -math.inf if floor is None else floor
 
 
-def _range_of(name: str) -> tuple[float, float]:
-    symbol = symbol_named(name)
-    return max(symbol.low, _learned_floor(Poly.of(name))), symbol.high
+class _SymbolProver(Prover):
+    """It knows the symbols of the active builder, and what its checks have shown so far."""
+
+    def range_of(self, name: str) -> Range:
+        symbol = symbol_named(name)
+        return max(symbol.low, _learned_floor(Poly.of(name))), symbol.high
+
+    def definition_of(self, name: str) -> Definition | None:
+        symbol = symbol_named(name)
+        if symbol.kind == "counter":
+            return Definition(Relation.BETWEEN, (ZERO, symbol.operands[0] - 1))
+        relation = _RELATIONS.get(symbol.kind)
+        return relation and Definition(relation, symbol.operands)
+
+    def lower_bound(self, poly: Poly) -> float:
+        scale, rest, constant = split_constant(poly)
+        return max(super().lower_bound(poly), scale * _learned_floor(rest) + constant)
+
+    def is_nonnegative(self, poly: Poly, unfolded: int = 0) -> bool:
+        return super().is_nonnegative(resolved(poly), unfolded)
 
 
-def lower_bound(poly: Poly) -> float:
-    total: float = 0
-    for monomial, factor in poly.terms.items():
-        ranges = [_range_of(name) for name in monomial]
-        if len(ranges) > 1 and any(low < 0 for low, _ in ranges):
-            total = -math.inf
-            break
-        ends = [low if factor > 0 else high for low, high in ranges]
-        total += 0 if 0 in ends else factor * math.prod(ends)
-    scale, rest, constant = split_constant(poly)
-    return max(total, scale * _learned_floor(rest) + constant)
-
-
-def upper_bound(poly: Poly) -> float:
-    return -lower_bound(-poly)
+_PROVER = _SymbolProver()
+lower_bound, upper_bound = _PROVER.lower_bound, _PROVER.upper_bound
+is_nonnegative, is_nonzero = _PROVER.is_nonnegative, _PROVER.is_nonzero
 
 
 def is_bounded(poly: Poly) -> bool:
     """Whether it is made of extents, and not of data that could be any 64 bits."""
     return all(symbol_named(name).low > -(2**48) for name in poly.names)
-
-
-def is_nonnegative(poly: Poly, steps: int = _PROOF_STEPS) -> bool:
-    """Tries bounds, and else replaces the newest derived symbol by what it lies between."""
-    if lower_bound(poly := resolved(poly)) >= 0:
-        return True
-    for name in sorted(poly.names, reverse=True):
-        symbol, factor = symbol_named(name), poly.terms.get((name,), 0)
-        is_linear = factor and sum(name in monomial for monomial in poly.terms) == 1
-        if not steps or not is_linear or symbol.kind in ("input", "data", "broadcast"):
-            continue
-        rest, first = poly.without([name]), symbol.operands[0]
-        if symbol.kind == "counter":
-            return is_nonnegative(rest + (first - 1) * min(factor, 0), steps - 1)
-        if symbol.kind == "floor":
-            divisor = symbol.operands[1]
-            bound = first - (divisor - 1) if factor > 0 else first
-            # The whole is an integer, so it is enough that it lies above -1.
-            return is_nonnegative(rest * divisor + bound * factor + (divisor - 1), steps - 1)
-        one_suffices = symbol.kind == ("max" if factor > 0 else "min")
-        cases = (is_nonnegative(rest + each * factor, steps - 1) for each in symbol.operands)
-        return any(cases) if one_suffices else all(cases)
-    return False
-
-
-def is_nonzero(poly: Poly) -> bool:
-    scale, _, constant = split_constant(poly)
-    return bool(constant % scale) or is_nonnegative(poly - 1) or is_nonnegative(-poly - 1)
 
 
 def ancestors(poly: Poly) -> set[str]:
@@ -179,12 +155,9 @@ def learn_zero(poly: Poly) -> None:
     scale = math.gcd(*poly.terms.values()) or 1
     poly = Poly({monomial: factor // scale for monomial, factor in poly.terms.items()})
     # A broadcast is the last to go, since it knows its members.
-    for name in sorted(poly.names, key=lambda n: (symbol_named(n).kind != "broadcast", n))[::-1]:
-        if (factor := poly.terms.get((name,), 0)) not in (1, -1):
-            continue
-        value = (poly - Poly.of(name) * factor) * -factor
-        keeps_sign = symbol_named(name).low < 0 or is_nonnegative(value)
-        if keeps_sign and name not in ancestors(value):
+    names = sorted(poly.names, key=lambda n: (symbol_named(n).kind != "broadcast", n))[::-1]
+    for name, value in _PROVER.solutions(poly, names):
+        if name not in ancestors(value):
             _merge(name, value)
             return
     learn_nonnegative(poly)
@@ -197,8 +170,7 @@ def _merge(name: str, value: Poly) -> None:
     of_inputs = all(symbol_named(n).kind == "input" for each in everyone for n in each.names)
     if leaders < everyone and of_inputs:
         build.followers |= {(scope.path, each, leaders) for each in everyone - leaders}
-    low, _ = _range_of(name)
-    earlier = {old: new.substitute({name: value}) for old, new in scope.merged.items()}
-    scope.merged = earlier | {name: value}
+    low, _ = _PROVER.range_of(name)
+    scope.merged = with_solution(scope.merged, name, value)
     if low > -math.inf:
         learn_nonnegative(value - int(low))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from ....core.polynomial import ZERO, Poly
+from ....core.prover import ANY, NONNEGATIVE, Prover, Range
 
 
 class Parallel(str):
@@ -23,6 +24,14 @@ class NonNegative(str):
 class Signed(str):
     """Any other run-time value."""
 
+
+class _Signs(Prover):
+    def range_of(self, name: str) -> Range:
+        return NONNEGATIVE if isinstance(name, NonNegative) else ANY
+
+
+SIGNS = _Signs()
+"""The prover for these names. All that it knows of one is in its type."""
 
 Loops = Mapping[str, Poly]
 """The size of each loop, from the outermost."""
@@ -51,9 +60,7 @@ def at_most(low: Poly, high: Poly) -> bool:
     """Whether `low <= high` is provable."""
     if low.constant is not None and high.constant is not None:
         return low.constant <= high.constant
-    excess = high - low
-    are_sizes = all(isinstance(name, NonNegative) for name in excess.names)
-    return are_sizes and all(factor > 0 for factor in excess.terms.values())
+    return SIGNS.lower_bound(high - low) >= 0
 
 
 def bounds(poly: Poly, loops: Loops) -> tuple[Poly, Poly] | None:
