@@ -23,6 +23,7 @@ from .kernels.target import Target, is_x86
 from .kernels.transforms import TRANSFORMS
 from .memory.store import Array, Globals, Store, lift_constants
 from .options import CodegenOptions
+from .plain_sums import widen_long_sums
 from .support import support
 
 EXTRACTED, SCHEDULED = "extract", "schedule"
@@ -44,6 +45,8 @@ class Generator:
         """Everything up to the stage `last`, with nothing emitted."""
         functions = _only(self.module, self.names)
         run_passes(self.module, upstream.STRUCTURED)
+        if not self.options.tune:
+            widen_long_sums(self.module)
         globals, stages = Globals(self.module, self.lifted), [EXTRACTED, *self.options.transforms]
         scheduler = Scheduler(self.options.target, forms_bands=self.options.fuse)
         entries = [EntryFunction(function, globals, self.options) for function in functions]

@@ -81,6 +81,8 @@ class Target:
     fused_stores: int = 32
     unrolled_steps: int = 25
     """A reduction this short is an elementwise expression, which fuses with its neighbours."""
+    summed_terms: int = 256
+    """The most terms that a loop adds one after another, which bounds the error of a long sum."""
 
     block_rows: tuple[int, ...] = (6, 2, 1)
     """Heights of a product's register block. Six row pointers fit the integer registers."""
@@ -88,6 +90,8 @@ class Target:
     """Of one task of a product: its sums, at the widest panel, stay near the first-level cache."""
     panel_bytes: int = 256 * KIB
     """Of the packed factor, which stays in the second-level cache while all rows pass over it."""
+    product_terms: int = 1024
+    """The most terms that a register block adds one after another. A very long sum takes half."""
     thin_rows: int = 4
     """Up to this many rows, a factor is read where it lies: packing it would cost more."""
     winograd_channels: int = 16

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import count
@@ -279,25 +279,6 @@ class Code:
         with self._loop(start, end, step, state, results) as (index, now):
             now[:] = body(index, list(now))
         return results
-
-    def fold_nest(
-        self,
-        loops: Mapping[str, Poly],
-        state: Sequence[Typed],
-        body: Callable[[Mapping[str, Poly], list[str]], Sequence[str]],
-    ) -> list[str]:
-        """Nested loops of these sizes, from 0, that all carry `state`."""
-        if not loops:
-            return list(body({}, [value for value, _ in state]))
-        (name, size), *inner = loops.items()
-
-        def within(index: Poly, now: list[str]) -> list[str]:
-            typed = [(value, type) for value, (_, type) in zip(now, state, strict=True)]
-            return self.fold_nest(
-                dict(inner), typed, lambda rest, s: body({name: index, **rest}, s)
-            )
-
-        return self.fold(0, size, 1, state, within)
 
 
 class Library:

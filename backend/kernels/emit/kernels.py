@@ -15,7 +15,7 @@ from ..ir.buffers import Access
 from ..ir.variables import Loops
 from ..schedule import steps as s
 from ..target import Target
-from . import microkernel, routines
+from . import microkernel, routines, sums
 from .code import FRAME, POINTER, Code, Library, Typed
 from .lanes import Lanes
 from .sweeps import emit_sweep
@@ -89,6 +89,8 @@ class KernelEmitter:
             match routine:
                 case s.Multiply():
                     microkernel.multiply(routine, code, self.target)
+                case s.Carry():
+                    sums.carry(routine, code)
                 case s.Transpose():
                     routines.transpose(routine, code)
                 case s.StreamingCopy():

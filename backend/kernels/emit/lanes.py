@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ....core.polynomial import ZERO, Poly
 from ..ir import expressions as e
 from ..ir.buffers import ITEM_BYTES, Access, Buffer
 from ..ir.expressions import Apply, Checked, Expr, Gather, Load, Reduce, walk
+from ..ir.products import is_float_sum
 from ..ir.variables import Loops
 from ..target import Target
 from ..transforms.unrolling import with_multiply_add
 from . import instructions, vectors, x86
 from .code import Code, vector_type
 from .expansions import expand
+from .sums import ReductionLoops
 
 _IDENTITIES = {"addf": -0.0, "mulf": 1, "addi": 0, "muli": 1, "xori": 0}
 
@@ -31,6 +33,7 @@ class Lanes:
     width: int = 1
     mask: str | None = None
     across: int = 0
+    sum_block: int = 0
     values: dict[Expr, str] = field(default_factory=dict)
     stack: dict[Buffer, str] = field(default_factory=dict)
 
@@ -42,16 +45,8 @@ class Lanes:
         if (variable, width) == (self.variable, self.width):
             values = {x: name for x, name in self.values.items() if x.names.isdisjoint(bound)}
         everything = {**self.bound, **bound}
-        return Lanes(
-            self.code,
-            self.target,
-            everything,
-            variable,
-            width,
-            mask,
-            self.across,
-            values,
-            self.stack,
+        return replace(
+            self, bound=everything, variable=variable, width=width, mask=mask, values=values
         )
 
     def integer(self, poly: Poly) -> Poly:
@@ -174,22 +169,25 @@ class Lanes:
     def _loops(self, expr: Reduce) -> Loops:
         return {name: self.integer(size) for name, size in expr.loops.items()}
 
+    def _folding(self, expr: Reduce, shapes: list[tuple[str, int]]) -> ReductionLoops:
+        return ReductionLoops(self.code, shapes, self.sum_block if is_float_sum(expr) else 0)
+
     def _reduce_along(self, expr: Reduce) -> str:
         """Each lane runs its own reduction, in the program's order."""
-        state = [(self.values[x], vector_type(x.type, self.width)) for x in expr.initials]
+        loops = self._folding(expr, [(x.type, self.width) for x in expr.initials])
         self.evaluate(x for x in walk(expr.updates) if isinstance(x, e.Invariant))
 
         def step(indices: Loops, now: list[str]) -> list[str]:
             return self.at(indices, self.variable, self.width, self.mask)._step(expr, now)
 
-        return self.code.fold_nest(self._loops(expr), state, step)[0]
+        return loops.fold_nest(self._loops(expr), [self.values[x] for x in expr.initials], step)[0]
 
     def _reduce_across(self, expr: Reduce) -> str:
         """Each lane's reduction gets a vector of its own, whose lanes are combined at the end."""
         code, element, across = self.code, expr.type, self.across
         *outer, (name, size) = self._loops(expr).items()
         whole = size - code.remainder(size, across)
-        start = self.bound.get(self.variable, ZERO)
+        start, shapes = self.bound.get(self.variable, ZERO), [(element, across)] * self.width
 
         def in_vectors(indices: Loops, totals: list[str]) -> list[str]:
             def step(i: Poly, now: list[str]) -> list[str]:
@@ -200,9 +198,7 @@ class Lanes:
                     for lane, total in enumerate(now)
                 ]
 
-            return code.fold(
-                0, whole, across, [(t, vector_type(element, across)) for t in totals], step
-            )
+            return self._folding(expr, shapes).fold(whole, across, totals, step)
 
         def the_rest(indices: Loops, total: str) -> list[str]:
             def step(i: Poly, now: list[str]) -> list[str]:
@@ -214,11 +210,11 @@ class Lanes:
         def row(indices: Loops, now: list[str]) -> list[str]:
             return [*in_vectors(indices, now[:-1]), *the_rest(indices, now[-1])]
 
-        state = [
-            (self._neutral(expr, lane), vector_type(element, across)) for lane in range(self.width)
-        ]
-        state.append((self.values[expr.initials[0]], vector_type(element, self.width)))
-        *wide, narrow = code.fold_nest(dict(outer), state, row)
+        state = [self._neutral(expr, lane) for lane in range(self.width)]
+        state.append(self.values[expr.initials[0]])
+        terms = size if size.constant is None else max(divmod(size.constant, across))
+        loops = self._folding(expr, [*shapes, (element, self.width)])
+        *wide, narrow = loops.fold_nest(dict(outer), state, row, terms)
         return self._combine(expr, narrow, self._fold_lanes(expr, wide), self.width)
 
     def _is_shared(self, value: Expr) -> bool:

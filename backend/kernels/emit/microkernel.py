@@ -15,6 +15,7 @@ from ..target import Target
 from . import vectors
 from .code import Code, vector_type
 from .lanes import Lanes
+from .sums import ReductionLoops
 
 
 def multiply(routine: Multiply, code: Code, target: Target) -> None:
@@ -47,8 +48,8 @@ class _Microkernel:
         )
         bases = [self.row_pointers(row + i) for i in range(height)]
         loops: Loops = {reduced(d): Poly.of(f"depth{d}") for d in range(DEPTH_LOOPS)}
-        state = [(value, type) for value in initial]
-        sums = code.fold_nest(loops, state, lambda at, now: self.step(bases, at, now))
+        depth = ReductionLoops(code, [(element, routine.lanes)] * count, block=0)
+        sums = depth.fold_nest(loops, initial, lambda at, now: self.step(bases, at, now))
         for value, place in zip(sums, places, strict=True):
             code.store(value, place, type, CACHE_LINE // 4)
 

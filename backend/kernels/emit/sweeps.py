@@ -24,7 +24,8 @@ def emit_sweep(sweep: Sweep, lanes: Lanes) -> None:
             if extent.constant is None:
                 stack.enter_context(code.when(code.compare(extent, "sgt", 0)))
         indices = {name: stack.enter_context(code.loop(0, extent)) for name, extent in outer}
-        row = replace(lanes, across=sweep.across, values={}).at(indices, variable, width)
+        row = replace(lanes, across=sweep.across, sum_block=sweep.sum_block, values={})
+        row = row.at(indices, variable, width)
         if inner and sweep.tail is Tail.MASKED:
             # One mask serves a whole row, so a second copy of the body would gain nothing.
             _emit_loop(sweep, row, ZERO, size, inner, is_masked=True)

@@ -7,11 +7,31 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .buffers import HALVES
-from .expressions import DOTS, Accumulator, Checked, Expr, Gather, Index, Load, Reduce, is_op, walk
+from .expressions import (
+    DOTS,
+    Accumulator,
+    Apply,
+    Checked,
+    Expr,
+    Gather,
+    Index,
+    Load,
+    Reduce,
+    is_op,
+    walk,
+)
 from .nests import Nest
 from .variables import is_index, magnitude
 
 _FEWEST_TERMS, _FEWEST_PRODUCTS = 4, 2048
+_ADDS_TO = {
+    "addf": ([0], [1]),
+    "subf": ([0],),
+    "fma": ([2],),
+    "fmuladd": ([2],),
+    "select": ([1, 2],),
+}
+"""The operands of each op that may be a running sum, for its result to be one too."""
 
 
 def combined_term(reduction: Reduce) -> Expr | None:
@@ -29,6 +49,21 @@ def is_sum_of_products(reduction: Reduce) -> bool:
     term = combined_term(reduction)
     is_sum = is_op(reduction.updates[0], "addf", "addi") and reduction.type not in HALVES
     return is_sum and term is not None and is_op(term, "mulf", "muli")
+
+
+def is_float_sum(reduction: Reduce) -> bool:
+    """Whether it only ever adds to one f32 or f64. Half types must round at each step."""
+    if reduction.type not in ("f32", "f64") or len(reduction.updates) != 1:
+        return False
+    running, sums = set(reduction.accumulators), set(reduction.accumulators)
+    for expr in walk(reduction.updates):
+        if used := [i for i, arg in enumerate(expr.args) if arg in running]:
+            running.add(expr)
+            is_plain = isinstance(expr, Apply) and not expr.mode
+            adds = is_plain and used in _ADDS_TO.get(expr.op, ())
+            if adds and all(expr.args[i] in sums for i in used):
+                sums.add(expr)
+    return reduction.updates[0] in sums
 
 
 def is_constant(value: Expr) -> bool:

@@ -6,7 +6,7 @@ rest of the nest, such as a bias and an activation, is computed from there into 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ....core.polynomial import ONE, ZERO, Poly
@@ -20,7 +20,19 @@ from ..target import Target
 from . import factors
 from .binding import Binder
 from .products import DEPTH_LOOPS, HEAVY_HEIGHTS, Tiled, is_heavy, with_reduction
-from .steps import Argument, Blocks, Cut, Define, Kernel, Multiply, RoutineCall, Step, Sweep, Tail
+from .steps import (
+    Argument,
+    Blocks,
+    Carry,
+    Cut,
+    Define,
+    Kernel,
+    Multiply,
+    RoutineCall,
+    Step,
+    Sweep,
+    Tail,
+)
 from .sweeps import Sweeps
 from .tiling import lengths, ranges, starts
 
@@ -38,13 +50,28 @@ def product_kernel(nest: Nest, tiled: Tiled, target: Target) -> Kernel:
     block = RegisterBlock(tiled.panel[-1], tiled.width, rows, lengths(depth), sweeps)
     tables, call = block.multiply(update, starts(cuts | depth), sums)
     place = position_in(rows) * tiled.width + position_in(panel)
+    count = Poly.product(rows.values()) * tiled.width
     steps = [
         *(_clearing(sums, Poly.product(reduction.sizes), sweeps) if tiled.may_be_empty else []),
         *tables,
-        Blocks(tiled.depth, (*staging, call)),
+        Blocks(tiled.depth, (*staging, call, *carrying(sums, count, tiled.depth, sweeps))),
         *finishing(nest, sums.moved(place), ranges(cuts), sweeps),
     ]
     return Kernel("product", tiled.cuts, tuple(steps), nest.count * Poly.product(reduction.sizes))
+
+
+def carrying(sums: Access, count: Poly, depth: Sequence[Cut], sweeps: Sweeps) -> list[Step]:
+    """What must follow each block of terms, so that rounding does not add up over the blocks."""
+    if (element := sums.buffer.element) not in FLOATS or all(cut.is_whole for cut in depth):
+        return []
+    arguments: dict[str, Argument] = {
+        "sums": sums,
+        "totals": Access(sweeps.scratch(element, sums.buffer.count.estimate(0)), ZERO),
+        "count": count,
+        "before": Poly.sum(cut.start for cut in depth),
+        "after": Poly.sum(cut.extent - cut.start - cut.length for cut in depth),
+    }
+    return [RoutineCall(Carry(element, sweeps.target.lanes(ITEM_BYTES[element])), arguments)]
 
 
 def _clearing(sums: Access, terms: Poly, sweeps: Sweeps) -> list[Step]:

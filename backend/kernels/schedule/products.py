@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from ....core.polynomial import ONE, Poly
 from ..ir import expressions as e
 from ..ir.buffers import ITEM_BYTES
-from ..ir.expressions import Expr, Load
+from ..ir.expressions import Expr, Load, Reduce
 from ..ir.nests import Nest, reorder_reduction
-from ..ir.products import Product
+from ..ir.products import Product, is_float_sum
 from ..ir.variables import Loops, magnitude
 from ..target import Target
 from ..transforms.unrolling import with_multiply_add
@@ -117,7 +117,7 @@ def prepare(product: Product, target: Target) -> tuple[list[Nest], Nest, Tiled]:
     arranged = reorder_reduction(reduction.with_args(args), order)
     nest = with_reduction(nest, arranged)
     step_bytes = width * sum(ITEM_BYTES[value.type] for value in constants or columns)
-    depth = box(arranged.loops, target.panel_bytes // step_bytes)
+    depth = box(arranged.loops, _block_terms(arranged, step_bytes, target))
     depth |= {name: Cut(name, depth[name].extent, ONE) for name in list(depth)[:-DEPTH_LOOPS]}
     tiled = Tiled(
         task_cuts(product, panel, width, _row_cuts(product, width, not constants, target)),
@@ -129,6 +129,15 @@ def prepare(product: Product, target: Target) -> tuple[list[Nest], Nest, Tiled]:
         may_be_empty=Poly.product(arranged.sizes).constant is None,
     )
     return before, nest, tiled
+
+
+def _block_terms(reduction: Reduce, step_bytes: int, target: Target) -> int:
+    """As many terms as the cache holds of the panel, and as a sum of floats stays accurate for."""
+    fitting, terms = target.panel_bytes // step_bytes, Poly.product(reduction.sizes).constant
+    if not is_float_sum(reduction):
+        return fitting
+    is_very_long = terms is None or terms > 8 * target.product_terms
+    return min(fitting, target.product_terms // (2 if is_very_long else 1))
 
 
 def _is_scattered_filter(value: Expr, product: Product, loops: Loops) -> bool:

@@ -73,6 +73,8 @@ class Sweep:
     prefetch_bytes: int = 0
     is_turned: bool = False
     """Whether the next outer loop runs inside the vector loop, to keep filters in registers."""
+    sum_block: int = 0
+    """If set, a sum of floats is carried into a total after this many terms in one lane."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,17 @@ class Multiply:
 
 
 @dataclass(frozen=True)
+class Carry:
+    """Ends a block of terms. Takes `sums, totals, count`, and the terms `before` and `after` it.
+
+    It leaves in `sums` what the next block starts from, or after the last block the whole sums.
+    """
+
+    element: str
+    lanes: int
+
+
+@dataclass(frozen=True)
 class WinogradInput:
     """Takes `source, row_stride, column_stride, rows, columns, channels, target, pitch`."""
 
@@ -134,7 +147,7 @@ class WinogradOutput:
     lanes: int
 
 
-Routine = Transpose | StreamingCopy | Multiply | WinogradInput | WinogradOutput
+Routine = Transpose | StreamingCopy | Multiply | Carry | WinogradInput | WinogradOutput
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,8 @@ class Sweeps:
             tail = Tail.MASKED if masks and not across and not is_short else Tail.NARROW
         loads_first = any(overlapping(nest.reads, nest.writes))
         ahead = 0 if nest.reductions else self.prefetch_bytes
-        return Sweep(nest, width, tail, across, loads_first, ahead, self._is_stencil(nest))
+        is_turned, sum_block = self._is_stencil(nest), self.target.summed_terms
+        return Sweep(nest, width, tail, across, loads_first, ahead, is_turned, sum_block)
 
     def _is_stencil(self, nest: Nest) -> bool:
         """Whether many vectors, such as those of a filter, are the same for all of a row."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ....core.polynomial import ONE, ZERO, Poly
 from ..ir import expressions as e
 from ..ir.buffers import ITEM_BYTES, Access
@@ -10,7 +12,7 @@ from ..ir.products import Product, product_along
 from ..ir.variables import magnitude, position_in
 from ..target import Target
 from .factors import stored_in_order, widest_stride
-from .multiplication import finishing
+from .multiplication import carrying, finishing
 from .products import with_reduction
 from .steps import Blocks, Cut, Kernel, Step
 from .sweeps import DOT_LANES, Sweeps
@@ -73,19 +75,24 @@ def _wide_columns(product: Product, target: Target) -> Cut:
 def _by_rows_of_the_matrix(product: Product, cuts: dict[str, Cut], sweeps: Sweeps) -> list[Step]:
     nest, reduction, columns = product.nest, product.reduction, cuts[product.along]
     tile = {**{name: nest.loops[name] for name in product.rows}, product.along: columns.length}
+    target, size = sweeps.target, ITEM_BYTES[reduction.type]
     capacity = magnitude(columns.block)
-    scratch = sweeps.scratch(reduction.type, sweeps.target.thin_rows * capacity)
-    sums = Access(scratch, position_in(tile))
-    terms = sweeps.target.tile_bytes // (capacity * ITEM_BYTES[reduction.type])
-    depth = box(reduction.loops, max(terms, _LEAST_TERMS))
-    moved = {name: Poly.of(name) + at for name, at in starts(depth).items()}
+    elements = round_up(target.thin_rows * capacity, target.lanes(size))
+    sums = Access(sweeps.scratch(reduction.type, elements), position_in(tile))
+    stretches = box(reduction.loops, target.summed_terms)
+    within = {f"{name}_part": length for name, length in lengths(stretches).items()}
+    depth = box(within, max(target.tile_bytes // (capacity * size), _LEAST_TERMS))
+    moved = {n: Poly.of(n) + at + depth[f"{n}_part"].start for n, at in starts(stretches).items()}
     update = storing(e.substitute(reduction.updates, moved)[0], sums, tile, starts(cuts))
     ((place, step),) = update.stores.items()
     sizes = tuple(lengths(depth).values())
     block = e.Reduce(reduction.type, (e.load(place), step), sizes, reduction.numbers)
+    adding = replace(sweeps.sweep(update.with_stores({place: block})), sum_block=0)
     zeros = storing(e.number(0, reduction.type), sums, tile).coalesce()
+    outer = tuple(stretches.values())
+    carry = carrying(Access(sums.buffer, ZERO), zeros.count, outer, sweeps)
     return [
         sweeps.sweep(zeros),
-        Blocks(tuple(depth.values()), (sweeps.sweep(update.with_stores({place: block})),)),
+        Blocks(outer, (Blocks(tuple(depth.values()), (adding,)), *carry)),
         *finishing(nest, sums, ranges(cuts), sweeps),
     ]
