@@ -28,12 +28,15 @@ def _key(key: object) -> Key:
     return key if isinstance(key, str) else int(key)
 
 
-def match(pairs: Pairs, inputs: Sequence[str], outputs: Sequence[str]) -> dict[int, int | None]:
+def match(
+    pairs: Pairs, inputs: Sequence[str], outputs: Sequence[str], other_names: Mapping[str, int]
+) -> dict[int, int | None]:
     """The position of each state's output, by the position of its input.
 
     An input that matches a pattern but has no output gets None: it is a state that never changes.
+    `other_names` are further names of outputs, with their positions.
     """
-    sides = _Names(inputs, "input"), _Names(outputs, "output")
+    sides = _Names(inputs, "input", {}), _Names(outputs, "output", other_names)
     matched: dict[int, int | None] = {}
     taken: set[int] = set()
     for pair in pairs:
@@ -53,9 +56,10 @@ def match(pairs: Pairs, inputs: Sequence[str], outputs: Sequence[str]) -> dict[i
 
 
 class _Names:
-    def __init__(self, names: Sequence[str], role: str):
+    def __init__(self, names: Sequence[str], role: str, others: Mapping[str, int]):
         self.names, self.role = names, role
         self._positions = {name: i for i, name in enumerate(names)}
+        self._positions |= {name: i for name, i in others.items() if name not in self}
 
     def __contains__(self, name: str) -> bool:
         return name in self._positions
@@ -72,7 +76,7 @@ class _Names:
         raise self.lacks(f"is no {self.role} {key!r}")
 
     def lacks(self, what: str) -> Error:
-        return Error(f"state: there {what}; the {self.role}s are {listed(self.names)}")
+        return Error(f"state: there {what}; the {self.role}s are {listed(list(self._positions))}")
 
 
 def _expanded(

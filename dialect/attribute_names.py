@@ -4,6 +4,8 @@
 DECLARED_DIMS = "abut.dims"
 DECLARED_DTYPE = "abut.dtype"
 DECLARED_NAME = "abut.name"
+OTHER_NAME = "abut.other_name"
+"""A second name by which `state=` finds a result: its path in what a PyTorch module returns."""
 KEY_ARGUMENT = "abut.key"
 STATE = "abut.state"
 """The same number on an argument and a result pairs them: each step of a stream gets the last's."""

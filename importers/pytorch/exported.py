@@ -6,6 +6,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,12 @@ from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
-from xdsl.dialects.builtin import ModuleOp, i8
+from xdsl.dialects.builtin import ModuleOp, StringAttr, i8
 from xdsl.ir import Attribute
 
 from ...bridge.unit import Unit
 from ...core.diagnostics import Error
-from ...dialect.attribute_names import INITIAL
+from ...dialect.attribute_names import INITIAL, OTHER_NAME
 from ...dialect.constants import tensor_constant
 from ..arrays.builder import Builder, builder
 from ..arrays.checks import require
@@ -30,6 +31,7 @@ from ..arrays.functions import check_dims, describe, finish_function, new_argume
 from ..arrays.lifting import as_size
 from ..arrays.scalars import Scalar
 from ..arrays.tensors import Tensor, constant, from_scalar
+from .containers import paths_of_outputs, with_plain_containers
 from .dtypes import as_numpy, dtype_of
 from .lowering import Lowering, location_of, reason_of
 from .nodes import expression, name_of, traced
@@ -44,9 +46,11 @@ def import_exported(source: Any, dims: Mapping[str, int], unit: Unit) -> ModuleO
     if isinstance(source, Path):
         source = _load(source)
     with _failing_as("cannot trace the exported program"):
-        program = source.run_decompositions({})  # With no table, it only makes the graph pure.
+        # With no table, it only makes the graph pure.
+        program = with_plain_containers(source).run_decompositions({})
     with Builder(unit).active():
-        return ModuleOp([_Importer(program, _names_of_symbols(source), dims).function()])
+        importer = _Importer(program, _names_of_symbols(source), dims)
+        return ModuleOp([importer.function(paths_of_outputs(source))])
 
 
 def _load(path: Path) -> Any:
@@ -93,7 +97,7 @@ class _Importer:
         symbol = expression(size)
         return self.names.get(str(symbol), str(symbol)) if isinstance(symbol, sympy.Symbol) else ""
 
-    def function(self) -> Any:
+    def function(self, paths: list[str]) -> Any:
         self.add_arguments()
         self.check_ranges()
         self.check_guards()
@@ -102,7 +106,7 @@ class _Importer:
                 with self.blaming(node):
                     self.lowering.values[node] = self.lowering.lower(node)
                     self.check_guards()
-        results, described = self.results()
+        results, described = self.results(paths)
         return finish_function("main", results, self.described, described)
 
     def check_guards(self) -> None:
@@ -187,25 +191,41 @@ class _Importer:
             if size.free_symbols <= self.symbols.values.keys():
                 extent = self.symbols.evaluate(size)
                 builder().subject = f"extent {self.name(size) or size}"
-                if bounds.lower > 2:
+                if bounds.lower > 2 and not self.follows_from_others(size, bounds.lower):
                     message = f"is {{}}, but was exported for at least {bounds.lower}"
                     require(extent >= int(bounds.lower), message, extent)
                 if bounds.upper < 2**62:
                     message = f"is {{}}, but was exported for at most {bounds.upper}"
                     require(extent <= int(bounds.upper), message, extent)
 
-    def results(self) -> tuple[list[Tensor], list[dict[str, Attribute]]]:
+    def follows_from_others(self, size: Any, least: int) -> bool:
+        """Whether a guard derives this lower bound from other extents being at least 2.
+
+        The length of a mask is at least 4 only because it is the sum of two such extents.
+        """
+        for guard in self.env.guards if self.env else ():
+            others = dict.fromkeys(guard.expr.free_symbols - {size}, 2)
+            if others and size in guard.expr.free_symbols:
+                below, at = (guard.expr.subs(others | {size: n}) for n in (least - 1, least))
+                if below == sympy.false and at == sympy.true:
+                    return True
+        return False
+
+    def results(self, paths: list[str]) -> tuple[list[Tensor], list[dict[str, Attribute]]]:
         """The user's come first, and then the new values of what the program writes."""
         outputs: Any = self.program.graph.output_node().args[0]
         pairs = zip(outputs, self.program.graph_signature.output_specs, strict=True)
         results, described = [], []
-        for output, spec in sorted(pairs, key=lambda pair: pair[1].kind != OutputKind.USER_OUTPUT):
+        ordered = sorted(pairs, key=lambda pair: pair[1].kind != OutputKind.USER_OUTPUT)
+        for (output, spec), path in zip_longest(ordered, paths):
             if output is None:
                 continue
             is_node = isinstance(output, Node)
             results.append(_as_tensor(self.lowering.value_of(output) if is_node else output))
             dims = self.dims_of(traced(output)) if is_node else ()
             described.append(describe(results[-1].dtype, spec.target or spec.arg.name, dims))
+            if path and not path[0].isdigit():
+                described[-1][OTHER_NAME] = StringAttr(path)
         return results, described
 
 

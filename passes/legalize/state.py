@@ -22,7 +22,14 @@ from ...core.diagnostics import Error
 from ...core.pairing import Pairs, match
 from ...dialect.analysis.functions import callees
 from ...dialect.analysis.values import element_of, is_tensor, shape_of
-from ...dialect.attribute_names import DECLARED_DTYPE, DECLARED_NAME, KEY_ARGUMENT, STATE, UNLISTED
+from ...dialect.attribute_names import (
+    DECLARED_DTYPE,
+    DECLARED_NAME,
+    KEY_ARGUMENT,
+    OTHER_NAME,
+    STATE,
+    UNLISTED,
+)
 from ...dialect.emitter import Emitter
 
 Attributes = dict[str, Attribute]
@@ -39,7 +46,9 @@ def mark_states(function: FuncOp, pairs: Pairs) -> None:
     results = _attributes(function.res_attrs, len(end.operands))
     inputs = _names([each for each in arguments if KEY_ARGUMENT not in each], "in")
     outputs = _names(results, "out")
-    for number, (i, j) in enumerate(sorted(match(pairs, inputs, outputs).items())):
+    named = ((each.get(OTHER_NAME), j) for j, each in enumerate(results))
+    others = {name.data: j for name, j in named if isinstance(name, StringAttr)}
+    for number, (i, j) in enumerate(sorted(match(pairs, inputs, outputs, others).items())):
         if j is None:
             j, end.operands = len(results), [*end.operands, function.args[i]]
             dtype = {key: value for key, value in arguments[i].items() if key == DECLARED_DTYPE}

@@ -232,3 +232,37 @@ def test_the_tools_read_a_file(tmp_path, capfd):
     capfd.readouterr()
     assert run.main([str(path)]) == 1
     assert capfd.readouterr().err.startswith(f"{path}: error: cannot read the exported program")
+
+
+def test_a_cache_that_runs_tensor_ops_when_it_is_rebuilt_streams_from_empty():
+    """It stands for the DynamicCache of transformers, and its paths pair inputs with outputs."""
+
+    class Cache:
+        def __init__(self, keys):
+            self.keys = torch.cat([torch.tensor([]), keys])
+
+    torch.utils._pytree.register_pytree_node(
+        Cache,
+        lambda cache: ([cache.keys], [["keys"], None]),
+        lambda values, _: Cache(*values),
+        flatten_with_keys_fn=lambda cache: (
+            [(torch.utils._pytree.MappingKey("keys"), cache.keys)],
+            [["keys"], None],
+        ),
+    )
+
+    class Decoder(nn.Module):
+        def forward(self, x, mask, cache):
+            cache.keys = torch.cat([cache.keys, x])
+            torch._check(mask.size(0) >= cache.keys.size(0))
+            return {"y": mask[: cache.keys.size(0)] @ cache.keys, "cache": cache}
+
+    rows, arguments = {0: torch.export.Dim.DYNAMIC}, (torch.ones(2, 3), torch.ones(9))
+    shapes = rows, rows, [rows]
+    exported = torch.export.export(
+        Decoder(), (*arguments, Cache(torch.ones(5, 3))), dynamic_shapes=shapes
+    )
+    stream = abut.compile(exported, state={"cache_*": "cache_*"}).stream()
+    for n in (1, 2, 3):
+        y = stream(np.float32([[n, 0, 1]]), np.ones(n, np.float32))
+        assert y.tolist() == [n * (n + 1) / 2, 0, n]
