@@ -48,10 +48,9 @@ if TYPE_CHECKING:
     )
     from .dialect.ops import ConcatOp, SplitOp
     from .passes.bufferize import BufferizePass
+    from .passes.driver.guarded import CanonicalizePass, RefineShapesPass
     from .passes.legalize.raising import RaisePass
-    from .passes.optimize.canonicalize import CanonicalizePass
     from .passes.optimize.layout import PropagateLayoutPass
-    from .passes.optimize.refine_shapes import RefineShapesPass
     from .passes.optimize.vjp import VjpPass
     from .runtime.program import Program
     from .runtime.stream import Stream
@@ -109,7 +108,7 @@ __all__ = [
 _MODULES = {
     "Abut": ".dialect",
     "BufferizePass": ".passes.bufferize",
-    "CanonicalizePass": ".passes.optimize.canonicalize",
+    "CanonicalizePass": ".passes.driver.guarded",
     "ConcatOp": ".dialect.ops",
     "Destination": ".dialect.destinations",
     "Diagnostic": ".core.diagnostics",
@@ -120,7 +119,7 @@ _MODULES = {
     "Stream": ".runtime.stream",
     "PropagateLayoutPass": ".passes.optimize.layout",
     "RaisePass": ".passes.legalize.raising",
-    "RefineShapesPass": ".passes.optimize.refine_shapes",
+    "RefineShapesPass": ".passes.driver.guarded",
     "SplitOp": ".dialect.ops",
     "VjpPass": ".passes.optimize.vjp",
     "compile": ".compiler.api",

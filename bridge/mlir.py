@@ -14,16 +14,11 @@ from torch_mlir.passmanager import PassManager
 
 from ..core.diagnostics import Diagnostic, Error, Position
 from .registration import with_plain_names
+from .workarounds.patterns import with_patterns
 
 __all__ = ["ExecutionEngine", "ir"]
 
-_BODY = "abut.body"
-_CANONICALIZE = re.compile(r"(?<![^\s(,])canonicalize\s*(?:(?P<options>\{)|(?![^,)]))")
-# It pins the type of a loop's value to the size that it starts with, whatever the body yields.
-# Its name depends on the compiler that built the bindings.
-_UNSOUND_PATTERNS = (
-    '"{anonymous}::ForOpTensorCastFolder,(anonymous namespace)::ForOpTensorCastFolder"'
-)
+_APART = "abut.apart"
 
 
 def _downcast_dense(attribute: ir.Attribute) -> ir.Attribute:
@@ -105,21 +100,20 @@ def located_errors() -> Iterator[None]:
         raise (Error.of(found) if found else Error(error.message)) from None
 
 
-def _without_unsound_patterns(found: re.Match[str]) -> str:
-    return f"canonicalize{{disable-patterns={_UNSOUND_PATTERNS}" + (
-        " " if found["options"] else "}"
-    )
-
-
 def run_passes(
-    module: ir.Module | ir.Operation, pipeline: str, verify_each: bool = True, verifies: bool = True
+    module: ir.Module | ir.Operation,
+    pipeline: str,
+    verify_each: bool = True,
+    verifies: bool = True,
+    patterns: str = "shapes",
 ) -> None:
-    """Without `verify_each`, which is slow on long pipelines, only the outcome is verified.
+    """Runs upstream's passes, where `canonicalize` applies that choice of `patterns`.
 
-    Without `verifies`, not even that.
+    Without `verify_each`, which is slow on long pipelines, only the outcome is verified. Without
+    `verifies`, nothing is.
     """
     anchored = re.match(r"\s*(builtin\.module|any)\s*\(", pipeline)
-    sound = _CANONICALIZE.sub(_without_unsound_patterns, pipeline)
+    sound = with_patterns(pipeline, patterns)
     try:
         manager = PassManager.parse(sound if anchored else f"builtin.module({sound})")
     except ValueError as error:
@@ -210,17 +204,32 @@ def expand_pipeline(name: str) -> str:
     return str(PassManager.parse(f"builtin.module({name})"))
 
 
-def merge_equal_ops(module: ir.Module) -> None:
-    """Upstream's CSE, in linear time.
+def merge_equal_ops(module: ir.Module, tensors: bool = True) -> None:
+    """Runs upstream's CSE in linear time. Without `tensors`, the ops that give one stay apart.
 
     It hashes an op without its body, so it would compare many linalg ops on one tensor pair by
     pair. A passing attribute that sums up each body keeps them apart.
     """
-    for op in ops_named(module, "linalg.generic", "linalg.map"):
-        body = op.regions[0].blocks[0]
-        owners = (defining_op(value) for inner in body.operations for value in inner.operands)
-        summary = [hash(o) if o.block != body else o.name for o in owners if o is not None]
-        op.attributes[_BODY] = ir.StringAttr.get(str(summary))
+    if tensors:
+        ops = ops_named(module, "linalg.generic", "linalg.map")
+        keys = map(_summary_of_body, ops)
+    else:
+        ops = [op for op in find_ops(module, "arith.constant".__ne__) if _gives_tensors(op)]
+        keys = range(len(ops))
+    for op, key in zip(ops, keys, strict=True):
+        op.attributes[_APART] = ir.StringAttr.get(str(key))
+    names = {op.name for op in ops}
     run_passes(module, "cse")
-    for op in ops_named(module, "linalg.generic", "linalg.map"):
-        del op.attributes[_BODY]
+    for op in ops_named(module, *names):
+        if _APART in op.attributes:
+            del op.attributes[_APART]
+
+
+def _summary_of_body(op: ir.Operation) -> list[int | str]:
+    body = op.regions[0].blocks[0]
+    owners = (defining_op(value) for inner in body.operations for value in inner.operands)
+    return [hash(o) if o.block != body else o.name for o in owners if o is not None]
+
+
+def _gives_tensors(op: ir.Operation) -> bool:
+    return any(isinstance(result.type, ir.RankedTensorType) for result in op.results)

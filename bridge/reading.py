@@ -18,7 +18,7 @@ from ..dialect import Abut
 from .attributes import UNNAMED_FILE
 from .mlir import ir, located_errors
 from .scanning import GAP, STRING, properties_at
-from .screening import hazards
+from .workarounds.screening import hazards
 
 OPS: dict[str, Any] = {op.name: op for op in Abut.operations}
 _OP_NAME = re.compile(

@@ -20,8 +20,8 @@ from .attributes import Converter
 from .crossing import demote_rejected_ops, to_upstream, to_xdsl
 from .mlir import ir, located_errors, new_context, without_op_classes
 from .reading import OPS, TextReader
-from .screening import screen_module
 from .weights import Weights
+from .workarounds.screening import screen_module
 from .writing import print_module
 
 Importer = Callable[["Unit"], ModuleOp | ir.Module]

@@ -22,6 +22,7 @@ from .analysis.values import (
     name_of,
     producer,
     spelling,
+    tags_of,
     through_reshapes,
 )
 from .constants import Handle, OpaqueAttr, constant_value, splat_value
@@ -127,7 +128,7 @@ def contents_of(value: SSAValue) -> Contents | None:
         return None if splat is None else Contents(element, splat.tobytes())
     if name in ("linalg.fill", "tensor.splat"):
         converts = signless(op.operands[0].type) != signless(element)
-        if converts or (name == "linalg.fill" and is_bound(op.operands[1])):
+        if converts or (name == "linalg.fill" and (tags_of(op) or is_bound(op.operands[1]))):
             return None
         return Contents.of_scalar(op.operands[0], element)
     if not name.startswith("abut."):

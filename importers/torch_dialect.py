@@ -49,7 +49,7 @@ def convert(unit: Unit) -> None:
                 _normalize_roll(op)
             elif op.name.startswith("torch.aten.") and not _DOES_NOT_COMPUTE.fullmatch(op.name):
                 _widen(op)
-    run_passes(module, _SIMPLIFY)
+    run_passes(module, _SIMPLIFY, patterns="all")
     pipeline = expand_pipeline(_TO_LINALG)
     for name in _LEFT_OUT:
         pipeline = pipeline.replace(name, "")

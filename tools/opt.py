@@ -59,7 +59,6 @@ def _parser() -> ArgumentParser:
         "--pass-pipeline",
         dest="steps",
         action="append",
-        type=lambda text: (text,),
         metavar="PIPELINE",
         help="as in mlir-opt, with abut's passes too",
     )
@@ -102,12 +101,14 @@ def _process(source: Source, options: argparse.Namespace) -> tuple[str | None, l
     from ..core.diagnostics import Error
     from ..dialect.analysis.functions import entry_function
     from ..passes.driver.explanation import explain_source, kernel_text
-    from ..passes.driver.pipelines import parse_steps
+    from ..passes.driver.parsing import parse_pipelines
+    from ..passes.driver.pipelines import to_level
     from ..passes.legalize.state import mark_states
 
-    passes = parse_steps(
-        options.steps, bufferized=options.abut_check_buffers and not options.abut_explain
-    )
+    passes = parse_pipelines(options.steps)
+    is_bufferized = options.abut_explain or any(each.name == "abut-bufferize" for each in passes)
+    if options.abut_check_buffers and not is_bufferized:
+        passes += to_level("buffers")
     try:
         unit = load(
             source, options.allow_unregistered_dialect, dims=dict(options.dims), as_written=True

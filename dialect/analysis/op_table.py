@@ -30,6 +30,8 @@ class Does(Flag):
     """It writes to its second operand, which a tensor result starts from."""
     UPDATE = auto()
     """It writes a part of that operand, in place at any strides, and keeps the rest."""
+    REPLACE = auto()
+    """It sets all of that operand, at any strides, and reads none of it."""
     INSERT = auto()
     """It copies its first operand to a box of the second."""
     ASSEMBLE = auto()
@@ -49,8 +51,9 @@ _ON_TENSORS = {
     "abut.split": Does.VIEW | Does.SLICE,
     MATERIALIZE: Does.WRITE | Does.INSERT,
     "bufferization.to_buffer": Does.KEEP_SHAPE,
-    "linalg.pack": Does.WRITE,
-    "linalg.unpack": Does.WRITE,
+    "linalg.pack": Does.WRITE | Does.REPLACE,
+    "linalg.softmax": Does.WRITE | Does.REPLACE,
+    "linalg.unpack": Does.WRITE | Does.REPLACE,
     "quant.dcast": Does.KEEP_SHAPE,
     "quant.qcast": Does.KEEP_SHAPE,
     "quant.scast": Does.KEEP_SHAPE,
@@ -114,6 +117,7 @@ SLICES = _that(Does.SLICE, _ON_TENSORS)
 READS = _that(Does.READ, _ON_TENSORS)
 WRITES = _that(Does.WRITE, _ON_TENSORS)
 UPDATES = _that(Does.UPDATE, _ON_TENSORS)
+REPLACEMENTS = _that(Does.REPLACE, _ON_TENSORS)
 INSERTIONS = _that(Does.INSERT, _ON_TENSORS)
 ASSEMBLIES = _that(Does.ASSEMBLE, _ON_TENSORS)
 ALLOCATIONS = _that(Does.ALLOCATE, _ON_TENSORS)

@@ -57,6 +57,15 @@ def is_foreign(op: Operation) -> bool:
     return not name_of(op).startswith(_KNOWN_DIALECTS)
 
 
+def tags_of(op: Operation) -> list[str]:
+    """The names of the discardable attributes that a user has put on the op, for a later pass.
+
+    It is exact for the ops that xDSL has a class for, and for `linalg.fill`.
+    """
+    implied = (UNREGISTERED_NAME, INDEXING_MAPS, "operandSegmentSizes")
+    return [key for key in op.attributes if key not in implied and not key.startswith("abut.")]
+
+
 def declares_destinations(op: Operation) -> bool:
     return DESTINATIONS in op.attributes and len(op.results) > 0
 

@@ -209,11 +209,12 @@ def unknown(run: Run, node: OpInfo, *operands: Any) -> list[Any]:
         isinstance(value.type, ir.MemRefType) for value in (*original.operands, *original.results)
     ):
         raise BeyondError(node.name, node)
-    if DESTINATIONS in original.op.attributes:
-        positions = original.integers(DESTINATIONS)
+    overwrites_second = node.name in ("linalg.pack", "linalg.softmax", "linalg.unpack")
+    if overwrites_second or DESTINATIONS in original.op.attributes:
+        positions = [1] if overwrites_second else original.integers(DESTINATIONS)
         targets = [operands[i] for i in positions]
         if twin is None:
-            if OVERWRITES in node.op.attributes:
+            if overwrites_second or OVERWRITES in node.op.attributes:
                 reads = [None if i in positions else each for i, each in enumerate(reads)]
             twin = record(run, node, reads, [run.fresh(each.shape, node) for each in targets])
         return _deliver(run, node, targets, twin.results)

@@ -37,7 +37,7 @@ from ...dialect.emitter import INDEX, Emitter
 from ...dialect.ops import CheckOp, ConcatOp, SplitOp, TensorOp
 from .crop import separate_crop
 from .memref_checks import check_copy, check_layout, check_reinterpretation, check_view
-from .structured_checks import check_structured
+from .structured_checks import check_softmax, check_structured, check_tiles
 
 Check = Callable[[Operation, Emitter], None]
 _STRUCTURED = "linalg"
@@ -318,6 +318,9 @@ _CHECKS: dict[str, Check] = {
     CheckOp.name: _learn,
     "bufferization.alloc_tensor": _check_extents,
     "bufferization.materialize_in_destination": check_destination,
+    "linalg.pack": check_tiles,
+    "linalg.softmax": check_softmax,
+    "linalg.unpack": check_tiles,
     "scf.for": _check_step,
     "scf.forall": _check_step,
     "scf.if": _check_branch,

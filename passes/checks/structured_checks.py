@@ -14,6 +14,7 @@ from ...core.polynomial import ZERO, Poly
 from ...dialect.analysis.bounds import is_provable
 from ...dialect.analysis.values import (
     indexing_maps,
+    integers,
     is_tensor,
     name_of,
     shape_of,
@@ -59,6 +60,27 @@ def check_structured(
                 holds = emit.make(arith.OrIOp, [emit.compare(size, "eq", ZERO), holds], holds.type)
             message = f"{name_of(op)} reads index {{}} in dimension {d} of operand {i},"
             emit.check(holds, message + " which has size {}", index, extent)
+
+
+def check_softmax(op: Operation, emit: Emitter) -> None:
+    for d, sizes in enumerate(zip(*map(emit.extents.shape, op.operands), strict=True)):
+        message = f"linalg.softmax operand 1 has size {{}} in dimension {d}, but operand 0 has {{}}"
+        emit.require(sizes[1], "eq", sizes[0], message)
+
+
+def check_tiles(op: Operation, emit: Emitter) -> None:
+    """The tiles of a pack or an unpack cover the plain tensor, exactly if nothing pads it."""
+    name, shapes = name_of(op), [emit.extents.shape(each) for each in op.operands[:2]]
+    plain, packed = shapes if name == "linalg.pack" else shapes[::-1]
+    (sizes,) = emit.extents.lists(op, "static_inner_tiles")
+    tiles = dict(zip(integers(op, "inner_dims_pos"), sizes, strict=True))
+    for size, extent in zip(sizes, packed[len(plain) :], strict=True):
+        emit.require(extent, "eq", size, f"{name} has tiles of size {{}}, but says {{}}")
+    is_exact = name == "linalg.pack" and integers(op, "operandSegmentSizes")[2] == 0
+    for d, count in zip(integers(op, "outer_dims_perm") or range(len(plain)), packed, strict=False):
+        predicate = "ule" if d in tiles and not is_exact else "eq"
+        message = f"{name} has size {{}} in dimension {d}, but its tiles hold {{}}"
+        emit.require(plain[d], predicate, count * tiles.get(d, 1), message)
 
 
 def _index_range(expression: AffineExpr, sizes: list[Poly], emit: Emitter) -> tuple[Poly, Poly]:

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 
 PASSES = {
     "abut-raise": "legalize.raising.RaisePass",
-    "abut-refine-shapes": "optimize.refine_shapes.RefineShapesPass",
-    "canonicalize": "optimize.canonicalize.CanonicalizePass",
+    "abut-refine-shapes": "driver.guarded.RefineShapesPass",
+    "canonicalize": "driver.guarded.CanonicalizePass",
     "abut-propagate-layout": "optimize.layout.PropagateLayoutPass",
     "abut-vjp": "optimize.vjp.VjpPass",
     "abut-bufferize": "bufferize.BufferizePass",

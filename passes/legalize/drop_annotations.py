@@ -24,6 +24,7 @@ from ...dialect.analysis.values import (
     element_of,
     is_plain_tensor,
     name_of,
+    tags_of,
     types_in,
     walk,
 )
@@ -42,9 +43,9 @@ class DropAnnotationsPass(ModulePass):
     """Drops what is meant for a compiler that abut is a stage of, before abut makes native code.
 
     That is `no_inline`, the `bufferization` attributes of arguments and results, memory spaces,
-    tensor encodings, and `materialize_in_destination` in a tensor. So every call is inlined, no
-    tensor argument is written, and all arrays at the boundary are contiguous. An unranked tensor is
-    an error.
+    tensor encodings, the discardable attributes of fills, and `materialize_in_destination` in a
+    tensor. So every call is inlined, no tensor argument is written, and all arrays at the boundary
+    are contiguous. An unranked tensor is an error.
     """
 
     name = "abut-drop-annotations"
@@ -57,6 +58,9 @@ class DropAnnotationsPass(ModulePass):
                 each.properties.pop(key, None)
             if key and isinstance(each, FuncOp):
                 _drop_from_signature(each)
+            if name_of(each) == "linalg.fill":
+                for tag in tags_of(each):
+                    del each.attributes[tag]
             if has_odd_tensors:
                 _drop_encodings(each)
             if each.results and name_of(each) == MATERIALIZE:

@@ -1,19 +1,20 @@
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import CallSiteLoc, ModuleOp
 from xdsl.dialects.func import CallOp, FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...core.diagnostics import Error
 from ...core.limits import MAX_INLINED_OPS
 from ...dialect.analysis.functions import Symbols, calls_in, is_no_inline, is_private, modules
-from ...dialect.analysis.values import walk
+from ...dialect.analysis.values import tags_of, walk
 
 
 @dataclass(frozen=True)
@@ -21,28 +22,33 @@ class InlinePass(ModulePass):
     """Inlines calls, since a call would copy a strided slot.
 
     It leaves those that are recursive or marked `no_inline`, and drops a private callee once
-    nothing refers to it. Upstream's inliner refuses ops that are defined in Python.
+    nothing refers to it. With `tagged=false` it also leaves a call if that or its callee has a
+    discardable attribute. Upstream's inliner refuses ops that are defined in Python.
     """
 
     name = "abut-inline"
+    tagged: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for module in modules(op):
-            _inline_all(Symbols(module))
+            _inline_all(Symbols(module), is_no_inline if self.tagged else _is_marked)
 
 
-def _inline_all(symbols: Symbols) -> None:
+def _is_marked(op: Operation) -> bool:
+    # A C interface is a matter of the boundary, and says nothing about the calls in the module.
+    return is_no_inline(op) or any(tag != "llvm.emit_c_interface" for tag in tags_of(op))
+
+
+def _inline_all(symbols: Symbols, stays: Callable[[Operation], bool]) -> None:
     named = symbols.defined
     callers = [op for op in symbols.module.ops if not isinstance(op, ModuleOp)]
     calls = {op: [call for call in calls_in(op) if _callee(call) in named] for op in callers}
     if not any(calls.values()):
         return
     order, kept = _callees_first({name: set(map(_callee, calls[f])) for name, f in named.items()})
-    kept |= {name for name, f in named.items() if len(f.body.blocks) > 1 or is_no_inline(f)}
+    kept |= {name for name, f in named.items() if len(f.body.blocks) > 1 or stays(f)}
     for caller, found in calls.items():
-        calls[caller] = [
-            call for call in found if _callee(call) not in kept and not is_no_inline(call)
-        ]
+        calls[caller] = [call for call in found if _callee(call) not in kept and not stays(call)]
     sizes: dict[str, int] = {}
     for name in order:
         sizes[name] = len(walk(named[name])) + sum(sizes[_callee(c)] for c in calls[named[name]])

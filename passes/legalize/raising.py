@@ -23,6 +23,7 @@ from ...dialect.analysis.values import (
     is_tensor,
     name_of,
     shape_of,
+    tags_of,
     walk,
 )
 from ...dialect.contents import contents_of, is_bound
@@ -37,11 +38,13 @@ class RaisePass(ModulePass):
     """Recovers abut ops from their upstream spellings.
 
     `tensor.concat`, and a chain of `tensor.insert_slice` that tiles an axis, become `abut.concat`.
-    Slices that partition a value become `abut.split`. Fills and splats become `abut.zeros`,
-    `abut.ones` or `abut.full`.
+    Slices that partition a value become `abut.split`. Unless `fills=false`, fills and splats
+    become `abut.zeros`, `abut.ones` or `abut.full`. A slice or a fill with a discardable attribute
+    stays as it is.
     """
 
     name = "abut-raise"
+    fills: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in routines(op):
@@ -51,7 +54,7 @@ class RaisePass(ModulePass):
                 _raise_concat(cast(tensor.ConcatOp, concat), replaced)
             extents = Extents()
             for block in tensor_blocks(function):
-                _BlockRaiser(block, extents, replaced).run()
+                _BlockRaiser(block, extents, replaced).run(self.fills)
             if replaced:
                 erase_unused(function)
 
@@ -111,16 +114,19 @@ class _BlockRaiser:
         self.extents, self.replaced = extents, replaced
         self.order: dict[Any, int] = {op: i for i, op in enumerate(block.ops)}
 
-    def run(self) -> None:
+    def run(self, raises_fills: bool) -> None:
         slices: dict[SSAValue, list[Operation]] = defaultdict(list)
         for op in self.order:
             if not op.results or not is_tensor(op.results[0]):
                 continue
             if chain := insertion_chain(op):
-                self.raise_stack(chain)
-            elif op.name == tensor.ExtractSliceOp.name and is_tensor(op.operands[0]):
-                slices[op.operands[0]].append(op)
-            elif name_of(op) in ("linalg.fill", "tensor.splat", "arith.constant"):
+                if not any(map(tags_of, chain)):
+                    self.raise_stack(chain)
+            elif op.name == tensor.ExtractSliceOp.name and is_tensor(source := op.operands[0]):
+                # The parts of a fill would become fills, each in a buffer of its own.
+                if not tags_of(op) and (raises_fills or not contents_of(source)):
+                    slices[source].append(op)
+            elif raises_fills and name_of(op) in ("linalg.fill", "tensor.splat", "arith.constant"):
                 self.raise_fill(op)
         for ops in slices.values():
             if len(ops) > 1:

@@ -1,6 +1,9 @@
+"""Applies abut's canonical rewrites to a module."""
+
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,11 +17,10 @@ from ...dialect.canonical import RULES, CanonicalRule, CanonicalRules
 from ...dialect.constants import constant_integer
 from ...dialect.contents import is_bound
 from ...dialect.ops import CheckOp, TensorOp
-from ..driver.base import BridgedPass
 from .loop_types import refine_loop_types
 
 if TYPE_CHECKING:
-    from ..driver.compilation import Compilation
+    from ...bridge.unit import Unit
 
 
 _PIN = "abut_pin.keep"
@@ -49,41 +51,14 @@ def apply_rules(module: ModuleOp, rules: tuple[CanonicalRule, ...] = RULES) -> b
     return changed
 
 
-def _pin_materializations(module: ModuleOp) -> bool:
+@contextmanager
+def pinning_materializations(unit: Unit) -> Iterator[None]:
     """Upstream erases an unused `materialize_in_destination`, though the caller sees its effect."""
-    ops = [op for op in walk(module) if op.results and name_of(op) == MATERIALIZE]
+    ops = [op for op in walk(unit.xdsl()) if op.results and name_of(op) == MATERIALIZE]
     pinned = [op for op in ops if op.results[0].first_use is None and is_bound(op.operands[1])]
     for op in pinned:
         Rewriter.insert_op(named_op(_PIN).create(operands=op.results), InsertPoint.after(op))
-    return bool(pinned)
-
-
-@dataclass(frozen=True)
-class CanonicalizePass(BridgedPass):
-    """Applies abut's canonical rewrites and upstream's in turn, to a fixed point.
-
-    With `cse=true` it also merges equal ops. If the result would break an `inplace` concat that
-    could be satisfied before, the program is left as it was.
-    """
-
-    name = "canonicalize"
-    cse: bool = False
-
-    def run(self, unit: Compilation) -> None:
-        from ...bridge.mlir import merge_equal_ops, run_passes
-        from ..bufferize.guarantee import keeping_inplace
-
-        has_pins = _pin_materializations(unit.xdsl())
-        with keeping_inplace(unit):
-            apply_rules(unit.xdsl())
-        changed = True
-        while changed:
-            with keeping_inplace(unit) as attempt:
-                run_passes(unit.mlir(), "canonicalize")
-                if self.cse:
-                    merge_equal_ops(unit.mlir())
-                changed = apply_rules(unit.xdsl())
-            changed = changed and attempt.kept
-        if has_pins:
-            for pin in [op for op in walk(unit.xdsl()) if name_of(op) == _PIN]:
-                Rewriter.erase_op(pin)
+    yield
+    if pinned:
+        for pin in [op for op in walk(unit.xdsl()) if name_of(op) == _PIN]:
+            Rewriter.erase_op(pin)

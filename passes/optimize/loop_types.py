@@ -1,7 +1,7 @@
 """Makes a carried extent static where no iteration changes it.
 
 Upstream has a pattern for this, but applies it also to loops that do change the extent. So
-`bridge/mlir.py` turns it off.
+`bridge/workarounds/patterns.py` turns it off.
 """
 
 from __future__ import annotations

@@ -12,7 +12,11 @@ from ..legalize.raising import RaisePass
 from ..legalize.signless import SignlessPass
 
 
-def legalize(raising: bool, checks_memrefs: bool = False) -> list[ModulePass]:
-    """What must come before upstream's canonicalization, which takes every cast on trust."""
-    passes = [DecomposePass(), InlinePass(), *([RaisePass()] if raising else [])]
-    return [*passes, InsertChecksPass(checks_memrefs), SignlessPass(), LowerRandomPass()]
+def legalize(raising: bool, is_native: bool = False) -> list[ModulePass]:
+    """The passes that must precede upstream's canonicalization, which takes every cast on trust.
+
+    Unless the program is to be native code, they change only what placement needs changed.
+    """
+    passes: list[ModulePass] = [DecomposePass(fully=is_native), InlinePass(tagged=is_native)]
+    passes += [RaisePass(fills=is_native)] if raising else []
+    return [*passes, InsertChecksPass(memrefs=is_native), SignlessPass(), LowerRandomPass()]

@@ -1,8 +1,8 @@
+"""Gives a function's arguments static extents, and its results those that follow."""
+
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
 from xdsl.dialects.builtin import ModuleOp, TensorType
@@ -19,46 +19,10 @@ from ...dialect.emitter import Emitter, static_shape
 from ...dialect.ops import CheckOp
 from ...dialect.shapes import RuleError, merged_type
 from ...dialect.verification import verify
-from ..checks.insert_checks import InsertChecksPass
-from ..driver.base import BridgedPass
-from ..legalize.inline import InlinePass
-from .canonicalize import CanonicalizePass
-
-if TYPE_CHECKING:
-    from ..driver.compilation import Compilation
 
 
-@dataclass(frozen=True)
-class RefineShapesPass(BridgedPass):
-    """Propagates static extents through each function, up to its result types.
-
-    `shapes="2x3,?x5"` first specializes the tensor arguments of the function `entry`, which
-    defaults as in `abut.compile`; `_` leaves one as it is. The pass inlines, inserts the run-time
-    checks and canonicalizes. A check that can no longer pass is an error.
-    """
-
-    name = "abut-refine-shapes"
-    shapes: str | None = None
-    entry: str | None = None
-
-    def run(self, unit: Compilation) -> None:
-        unit.apply(InlinePass())
-        unit.apply(InsertChecksPass())
-        if self.shapes is not None:
-            _specialize(
-                entry_function(unit.xdsl(), self.entry), self.shapes.split(","), unit.xdsl()
-            )
-        _refuse_failing_checks(unit.xdsl())
-        unit.apply(CanonicalizePass())
-        module = unit.xdsl()
-        called = callees(module)
-        for function in functions(module):
-            if function.sym_name.data not in called and len(function.body.blocks) == 1:
-                _refine_results(function)
-        erase_unused(module)
-
-
-def _specialize(function: FuncOp, shapes: list[str], module: ModuleOp) -> None:
+def specialize(module: ModuleOp, entry: str | None, shapes: list[str]) -> None:
+    function = entry_function(module, entry)
     arguments = [argument for argument in function.args if is_tensor(argument)]
     if len(shapes) != len(arguments) or function.sym_name.data in callees(module):
         message = f"got {len(shapes)} shapes for {len(arguments)} tensor arguments, or is recursive"
@@ -89,7 +53,7 @@ def _specialize(function: FuncOp, shapes: list[str], module: ModuleOp) -> None:
     verify(module)
 
 
-def _refuse_failing_checks(module: ModuleOp) -> None:
+def refuse_failing_checks(module: ModuleOp) -> None:
     extents = Extents()
     for op in walk(module):
         if not isinstance(op, CheckOp) or not isinstance(op.parent_op(), FuncOp):
@@ -100,6 +64,14 @@ def _refuse_failing_checks(module: ModuleOp) -> None:
             is_known = all(each.constant is not None for each in (left, right, *shown))
             if is_known and not is_provable(left, predicate, right):
                 raise Error(with_values(op.message.data, shown), op)
+
+
+def refine_results(module: ModuleOp) -> None:
+    called = callees(module)
+    for function in functions(module):
+        if function.sym_name.data not in called and len(function.body.blocks) == 1:
+            _refine_results(function)
+    erase_unused(module)
 
 
 def _refine_results(function: FuncOp) -> None:

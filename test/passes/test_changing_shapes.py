@@ -67,7 +67,7 @@ def test_a_loop_changes_the_size_that_it_starts_with(start, loop, step):
 
 
 def test_an_upstream_pipeline_leaves_the_type_of_a_growing_loop():
-    text = transformed(program("cast", "for", "append"), ("func.func(canonicalize{top-down=0})",))
+    text = transformed(program("cast", "for", "append"), "func.func(canonicalize{top-down=0})")
     assert "-> (tensor<?xf32>) {" in text
 
 

@@ -6,7 +6,7 @@ import abut
 import numpy as np
 from abut.core.source import Source
 from abut.passes.driver.compilation import Compilation
-from abut.passes.driver.pipelines import parse_steps
+from abut.passes.driver.parsing import parse_pipelines
 
 BACKENDS = ("native", "reference")
 
@@ -31,7 +31,7 @@ def built(body, *arguments):
 
 def transformed(source, passes):
     unit = Compilation(Source.of(source))
-    unit.run(parse_steps([passes]))
+    unit.run(parse_pipelines([passes]))
     with unit.active():
         return unit.text()
 

@@ -81,7 +81,7 @@ def test_pass_options(run):
     ("arguments", "message"),
     [
         (["--no-such-pass"], "no-such-pass"),
-        (["-p", "a{"], "invalid list of passes"),
+        (["-p", "a{"], "invalid pass pipeline"),
         (["--pass-pipeline=builtin.module("], "invalid pass pipeline"),
         (["--abut-bufferize=colour=red"], "colour"),
         (["--abut-bufferize=place=perhaps"], "abut-bufferize"),

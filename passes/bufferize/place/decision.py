@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAVal
 
 from ....core.polynomial import Poly, row_major_strides
 from ....dialect.analysis.extents import Extents
-from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES, LOOPS, SLICES, UPDATES
+from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES, LOOPS, REPLACEMENTS, SLICES, UPDATES
 from ....dialect.analysis.regions import blocks_of, yielded
 from ....dialect.analysis.values import (
     declares_destinations,
@@ -396,6 +396,7 @@ def _why_immovable(value: SSAValue) -> Cause | None:
     writes_anywhere = (
         name in (*UPDATES, "scf.for", "scf.forall")
         or is_structured(op)
+        or name_of(op) in REPLACEMENTS
         or declares_destinations(op)
     )
     return None if writes_anywhere or is_reshape(op) else Cause.OWN_BUFFER

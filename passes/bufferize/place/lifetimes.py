@@ -16,6 +16,7 @@ from ....dialect.analysis.op_table import (
     BRANCHES,
     MATERIALIZE,
     READS,
+    REPLACEMENTS,
     UPDATES,
 )
 from ....dialect.analysis.values import (
@@ -29,7 +30,7 @@ from ....dialect.analysis.values import (
 from ....dialect.attribute_names import OVERWRITES
 from ....dialect.constants import constant_integer
 
-_NEVER_ALIAS = (*ASSEMBLIES, *ALLOCATIONS, *READS, *UPDATES, MATERIALIZE)
+_NEVER_ALIAS = (*ASSEMBLIES, *ALLOCATIONS, *READS, *REPLACEMENTS, *UPDATES, MATERIALIZE)
 _SCALARS = (IndexType, IntegerType)
 
 
@@ -61,6 +62,8 @@ def reads_destination(op: Operation, result: int) -> bool:
     """False if `op` sets every element of that result without looking at its destination."""
     if declares_destinations(op):
         return OVERWRITES not in op.attributes
+    if name_of(op) in REPLACEMENTS:
+        return False
     if name_of(op) == "vector.transfer_write":
         return not _writes_whole_tensor(op)
     if not writes_each_element_once(op, result):

@@ -160,7 +160,7 @@ SOURCE = f"{TYPES}func.func @main(%x: !t) -> !w {{ {TWO_PARTS} return %c : !w }}
     ],
 )
 def test_a_pass_pipeline_mixes_both_kinds(pipeline):
-    text = transformed(SOURCE, (pipeline,))
+    text = transformed(SOURCE, pipeline)
     assert_is_placed(text)
     assert "%arg1: memref<16xf32>" in text
 
@@ -168,9 +168,7 @@ def test_a_pass_pipeline_mixes_both_kinds(pipeline):
 def test_a_nested_pipeline_runs_only_on_the_nested_module():
     inner = SOURCE.removeprefix(TYPES)
     pipeline = "builtin.module(builtin.module(cse,abut-bufferize))"
-    outer, nested = transformed(f"{SOURCE} module @inner {{ {inner} }}", (pipeline,)).split(
-        "@inner"
-    )
+    outer, nested = transformed(f"{SOURCE} module @inner {{ {inner} }}", pipeline).split("@inner")
     assert "abut.concat" in outer
     assert_is_placed(nested)
 
@@ -187,4 +185,4 @@ def test_a_nested_pipeline_runs_only_on_the_nested_module():
 )
 def test_a_wrong_pipeline(pipeline, message):
     with pytest.raises(abut.Error, match=message):
-        transformed(SOURCE, (pipeline,))
+        transformed(SOURCE, pipeline)

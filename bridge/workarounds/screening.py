@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp
 
-from ..core.diagnostics import Error
-from ..core.limits import MAX_AFFINE_LENGTH, MAX_NESTING
-from ..dialect.analysis.values import name_of, walk
-from .scanning import BRACKETS, GAP, STRING, outermost
+from ...core.diagnostics import Error
+from ...core.limits import MAX_AFFINE_LENGTH, MAX_NESTING
+from ...dialect.analysis.values import name_of, walk
+from ..scanning import BRACKETS, GAP, STRING, outermost
 
 _TOKEN = re.compile(
     rf'(?P<concat>"tensor\.concat"(?={GAP}\()|(?<![\w$.%@#!^-])tensor\.concat\b)|{BRACKETS}'
