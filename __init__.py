@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .compiler.api import compile
+    from .compiler.session import InferenceSession
     from .compiler.stage import Lowered, lower
     from .core.diagnostics import Diagnostic, Error
     from .core.explanation import Explanation
@@ -69,6 +70,7 @@ __all__ = [
     "FullLikeOp",
     "FullOp",
     "Function",
+    "InferenceSession",
     "Lowered",
     "OnesLikeOp",
     "OnesOp",
@@ -114,6 +116,7 @@ _MODULES = {
     "Diagnostic": ".core.diagnostics",
     "Error": ".core.diagnostics",
     "Explanation": ".core.explanation",
+    "InferenceSession": ".compiler.session",
     "Lowered": ".compiler.stage",
     "Program": ".runtime.program",
     "Stream": ".runtime.stream",

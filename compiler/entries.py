@@ -24,7 +24,6 @@ from .request import Request
 
 _FOLDERS = ("backend", "bridge", "compiler", "core", "dialect", "importers", "passes", "runtime")
 _DEPENDENCIES = ("xdsl", "torch-mlir", "numpy", "ml_dtypes")
-_READERS = {".onnx": "onnx", ".pt2": "torch"}
 
 
 def _file_digest(path: Path) -> str:
@@ -69,14 +68,16 @@ class CachedProgram:
         content, started = source.content, time.time_ns()
         if cache is None or not isinstance(content, str | bytes | Path):
             return None
-        if not isinstance(content, Path):
-            digest = xxh3_128_hexdigest(content.encode() if isinstance(content, str) else content)
-            return CachedProgram(cache, _key(source.name, digest, request), None, started)
         # What cannot be read is for the importer to report.
         with suppress(OSError, metadata.PackageNotFoundError):
-            reader = metadata.version(_READERS[content.suffix.lower()])
-            key = _key(source.name, _file_digest(content), reader, request)
-            return CachedProgram(cache, key, content, started)
+            readers = ["onnx"] * source.is_onnx + ["torch"] * source.is_exported_program
+            if isinstance(content, Path):
+                digest, model = _file_digest(content), content
+            else:
+                data = content.encode() if isinstance(content, str) else content
+                digest, model = xxh3_128_hexdigest(data), None
+            key = _key(source.name, digest, [*map(metadata.version, readers)], request)
+            return CachedProgram(cache, key, model, started)
         return None
 
     def _external_digests(self, names: Sequence[str]) -> dict[str, str] | None:

@@ -13,7 +13,13 @@ from .diagnostics import Error, Position
 from .limits import MAX_FILE_BYTES
 
 _BYTECODE_MAGIC = b"ML\xefR"
+_ONNX_START = b"\x08"
+"""A model starts with the tag of its IR version, which no text does."""
 _PORTABLE_ARTIFACT = re.compile(_BYTECODE_MAGIC + rb".StableHLO_v", re.DOTALL)
+
+
+class OnnxBytes(bytes):
+    """A serialized ONNX model."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,10 @@ class Source:
             return self.content.suffix.lower() == ".pt2"
         return _is_a(self.content, "torch.export", "ExportedProgram")
 
+    @property
+    def is_onnx(self) -> bool:
+        return isinstance(self.content, Path | OnnxBytes) and not self.is_exported_program
+
     @staticmethod
     def of(program: Any) -> Source:
         if isinstance(program, Source):
@@ -42,6 +52,9 @@ class Source:
             return Source("<module>", program)
         if _is_a(program, "torch.export", "ExportedProgram"):
             return Source("<exported program>", program)
+        if _is_a(program, "onnx", "ModelProto"):
+            _check_size(program.ByteSize(), "<model>")
+            return Source("<model>", OnnxBytes(program.SerializeToString()))
         if _is_a(program, "jax.stages", "Lowered"):
             return Source("<lowered>", program.as_text(debug_info=True))
         if _is_a(program, "jax.export", "Exported"):
@@ -59,10 +72,10 @@ class Source:
         raise Error(f"expected MLIR text, a path or a module, but got a {type(program).__name__}")
 
     @staticmethod
-    def from_file(path: Path) -> Source:
+    def from_file(path: Path, is_onnx: bool = False) -> Source:
         try:
             _check_size(path.stat().st_size, str(path))
-            if path.suffix.lower() in (".onnx", ".pt2"):
+            if is_onnx or path.suffix.lower() in (".onnx", ".pt2"):
                 return Source(str(path), path)
             with path.open("rb") as stream:
                 return Source.from_stream(stream, str(path))
@@ -80,6 +93,8 @@ class Source:
     @staticmethod
     def from_bytes(data: bytes, name: str) -> Source:
         _check_size(len(data), name)
+        if data.startswith(_ONNX_START):
+            return Source(name, OnnxBytes(data))
         if data.startswith(_BYTECODE_MAGIC):
             return Source(name, data)
         try:

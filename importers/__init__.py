@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
@@ -27,11 +26,11 @@ def importer_for(source: Source, dims: Mapping[str, int]) -> Importer | None:
         from .pytorch.exported import import_exported
 
         return partial(import_exported, source.content, dims)
-    if isinstance(source.content, Path):
+    if source.is_onnx:
         _require("onnx", "reading ONNX needs the `onnx` extra: install abut[onnx]", source)
         from .onnx import import_onnx
 
-        return partial(import_onnx, source.content, dims)
+        return partial(import_onnx, source, dims)
     if _may_hold(source, *_STABLEHLO):
         from .stablehlo.reading import read
 
@@ -56,7 +55,7 @@ def _may_hold(source: Source, *dialects: str) -> bool:
     match source.content:
         case str(text):
             return any(f"{dialect}." in text for dialect in dialects)
-        case bytes(bytecode):
+        case bytes(bytecode) if not source.is_onnx:
             return any(f"{dialect}\0".encode() in bytecode for dialect in dialects)
         case ModuleOp() as module:
             return any(name_of(op).partition(".")[0] in dialects for op in module.walk())

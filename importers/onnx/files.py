@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +68,12 @@ def byte_type(narrow_type: DType) -> DType:
 class ModelFile:
     """Reads each stored tensor once, when it is first used."""
 
-    def __init__(self, path: Path, external_files: list[Path]):
-        self._path, self._external_files = path, external_files
+    def __init__(self, source: Path | bytes, external_files: list[Path]):
+        self._source, self._external_files = source, external_files
         # The message is kept too, so that its id stays its own.
         self._read: dict[int, tuple[Any, Tensor]] = {}
-        with failing_as("cannot read the ONNX model"), path.open("rb") as file:
-            self.model, self._lifted = read_lifted(file, path.stat().st_size)
+        with failing_as("cannot read the ONNX model"), self._open() as file:
+            self.model, self._lifted = read_lifted(file)
             if not self.model.opset_import or not self.model.graph.output:
                 raise ValueError("it has no ONNX opset or no outputs")
             self.numbers = list(range(1, len(self.model.graph.node) + 1))
@@ -80,9 +81,13 @@ class ModelFile:
             if opsets_of(self.model).get("", OLDEST_OPSET) < OLDEST_OPSET:
                 self._convert()
 
+    def _open(self) -> BufferedIOBase:
+        return self._source.open("rb") if isinstance(self._source, Path) else BytesIO(self._source)
+
     def _convert(self) -> None:
         self._lifted = []
-        old = onnx.ModelProto.FromString(self._path.read_bytes())
+        with self._open() as file:
+            old = onnx.ModelProto.FromString(file.read())
         for number, node in enumerate(old.graph.node, 1):
             node.doc_string = str(number)
         self.model = version_converter.convert_version(old, OLDEST_OPSET)
@@ -122,9 +127,11 @@ class ModelFile:
 
     def _external(self, fields: dict[str, str], dtype: DType, count: int) -> NDArray[Any]:
         location, offset = fields.get("location", ""), int(fields.get("offset") or 0)
-        file = self._path.parent / location.replace("\\", "/")
+        if not isinstance(path := self._source, Path):
+            raise ValueError(f"its data {location!r} lies beside the model, so give its path")
+        file = path.parent / location.replace("\\", "/")
         # A model hub's cache links the model and its data into one other folder.
-        folders = (self._path.parent.resolve(), self._path.resolve().parent)
+        folders = (path.parent.resolve(), path.resolve().parent)
         if not any(file.resolve().is_relative_to(folder) for folder in folders):
             raise ValueError(f"its data {location!r} lies outside the model's folder")
         if not file.is_file():

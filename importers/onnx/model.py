@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import (
@@ -15,6 +14,7 @@ from xdsl.ir import Attribute, SSAValue
 from ...bridge.mlir import ir
 from ...bridge.unit import Unit
 from ...core.diagnostics import Error
+from ...core.source import Source
 from ...dialect.analysis.values import shape_of
 from ...dialect.attribute_names import KEY_ARGUMENT
 from ..arrays.builder import Builder, builder
@@ -29,16 +29,16 @@ from .squeezes import Squeezes
 from .structure import refuse_oversized, running_order
 
 
-def import_onnx(path: Path, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
+def import_onnx(source: Source, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
     """`dims` fixes the extents of the inputs that have those names."""
-    stored = ModelFile(path, unit.external_files)
+    stored = ModelFile(source.content, unit.external_files)
     model, numbers = stored.model, stored.numbers
     functions = {function_key(f.domain, f.name, f.overload): f for f in model.functions}
-    refuse_oversized(model, numbers, functions, str(path))
-    refuse_unsupported(model, numbers, functions, str(path))
+    refuse_oversized(model, numbers, functions, source.name)
+    refuse_unsupported(model, numbers, functions, source.name)
     # Held here, so that each attempt sees the same messages.
     nodes = list(model.graph.node)
-    walk, order = Walk(str(path), functions, stored, Squeezes(nodes)), running_order(nodes)
+    walk, order = Walk(source.name, functions, stored, Squeezes(nodes)), running_order(nodes)
     top = GraphFrame(walk, opsets_of(model)).of_graph(model.graph)
     inputs = [each for each in model.graph.input if each.name not in top.values]
     names = [dimension.dim_param for each in inputs for dimension in _dimensions(each)]
@@ -47,7 +47,7 @@ def import_onnx(path: Path, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
     while True:
         build, frame = Builder(unit), top.restarted()
         build.followers = followers
-        build.location = unit.converter.inward_location(ir.Location.file(str(path), 0, 0))
+        build.location = unit.converter.inward_location(ir.Location.file(source.name, 0, 0))
         with build.active():
             arguments = [_argument(each, dims) for each in inputs]
             frame.values.update(zip([each.name for each in inputs], arguments, strict=True))

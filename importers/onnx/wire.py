@@ -5,7 +5,7 @@ Protobuf would hold each of them twice, and copy it a third time when asked for 
 
 from __future__ import annotations
 
-from io import BufferedReader
+from io import SEEK_END, BufferedIOBase
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,14 @@ _RAW_DATA = TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
-def read_lifted(file: BufferedReader, size: int) -> tuple[Any, list[NDArray[np.uint8]]]:
+def read_lifted(file: BufferedIOBase) -> tuple[Any, list[NDArray[np.uint8]]]:
     arrays: list[NDArray[np.uint8]] = []
+    size = file.seek(0, SEEK_END)
+    file.seek(0)
     return ModelProto.FromString(_message(file, size, ModelProto.DESCRIPTOR, arrays)), arrays
 
 
-def _message(file: BufferedReader, end: int, kind: Any, arrays: list[NDArray[np.uint8]]) -> bytes:
+def _message(file: BufferedIOBase, end: int, kind: Any, arrays: list[NDArray[np.uint8]]) -> bytes:
     """Copies the fields up to `end`, and looks only into the large ones."""
     pieces = []
     while file.tell() < end:
@@ -51,7 +53,7 @@ def _message(file: BufferedReader, end: int, kind: Any, arrays: list[NDArray[np.
     return b"".join(pieces)
 
 
-def _read_varint(file: BufferedReader) -> int:
+def _read_varint(file: BufferedIOBase) -> int:
     value = 0
     for shift in range(0, 70, 7):
         if not (byte := file.read(1)):
