@@ -14,7 +14,7 @@ CUTS = (*SLICES, "tensor.cast")
 
 
 def aliases(values: Iterable[SSAValue], block: Block) -> set[SSAValue]:
-    """Of read-only values, as far as they stay in `block`."""
+    """The tensors of `block` that may lie in the storage of these read-only values."""
     found = set(pending := list(values))
     while pending:
         for use in pending.pop().uses:

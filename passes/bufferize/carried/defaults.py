@@ -15,7 +15,7 @@ from ....dialect.analysis.values import argument_attribute, is_tensor, producer,
 from ....dialect.attribute_names import DECLARED_DIMS, STATE
 from ....dialect.checks import comparison_of
 from ....dialect.ops import CheckOp
-from .circuits import Circuit
+from .tensors import CarriedTensor
 
 Node = Poly | str
 """An extent, or a name that the model gives to some."""
@@ -25,7 +25,7 @@ _UNKNOWN = -1, -1
 class Defaults:
     """Follows what the program checks or says to be equal, from a state's extent to an input's."""
 
-    def __init__(self, function: FuncOp, circuits: list[Circuit], extents: Extents):
+    def __init__(self, function: FuncOp, tensors: list[CarriedTensor], extents: Extents):
         self._extents = extents
         sure: list[tuple[Node, Node]] = []
         likely: list[tuple[Node, Node]] = []
@@ -42,8 +42,8 @@ class Defaults:
         for check in (op for op in walk(function) if op.name == CheckOp.name):
             is_sure = comparison_of(check.operands[0]) is not None
             (sure if is_sure else likely).extend(self._equalities(check.operands[0]))
-        for leg in (circuit.legs[0] for circuit in circuits if is_tensor(circuit.argument)):
-            likely += zip(extents.shape(leg.argument), extents.shape(leg.next), strict=True)
+        for phase in (carried.phases[0] for carried in tensors if is_tensor(carried.argument)):
+            likely += zip(extents.shape(phase.argument), extents.shape(phase.next), strict=True)
         # An extent that may also broadcast is not 1 for that.
         self._spread(sure)
         self._spread(sure + [pair for pair in likely if not any(map(_constant, pair))])
@@ -72,12 +72,12 @@ class Defaults:
                     self._found[other] = self._found[node]
                     pending.append(other)
 
-    def of(self, circuit: Circuit, axis: int | None) -> list[int]:
-        """As the attribute `abut.defaults` has them. `axis` is that of its window."""
-        (leg,), numbers = circuit.legs, []
-        if not is_tensor(leg.argument):
+    def of(self, carried: CarriedTensor, axis: int | None) -> list[int]:
+        """The numbers of the attribute `abut.defaults`, for a state with a window on `axis`."""
+        (phase,), numbers = carried.phases, []
+        if not is_tensor(phase.argument):
             return []
-        pairs = zip(*map(self._extents.shape, (leg.argument, leg.next)), strict=True)
+        pairs = zip(*map(self._extents.shape, (phase.argument, phase.next)), strict=True)
         for d, (own, then) in enumerate(pairs):
             grows = then != own and (d == axis or own.names <= self._extents.names([then]))
             if own.constant is not None or grows:

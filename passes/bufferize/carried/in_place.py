@@ -9,29 +9,29 @@ from ....dialect.analysis.regions import blocks_of, yielded
 from ....dialect.analysis.values import destination_positions, indexing_maps, is_structured, name_of
 from ..place.lifetimes import writes_each_element_once
 from ..report.reasons import Cause, Refusal
-from .circuits import Circuit
-from .survey import Survey
+from .facts import FunctionFacts
+from .tensors import CarriedTensor
 
 
-def updates_of(circuit: Circuit, survey: Survey) -> list[Use] | None:
-    """The operands through which the old value becomes the next. None if it does not."""
-    chains = [_chain(leg.next, leg.argument, survey) for leg in circuit.legs]
+def updates_of(carried: CarriedTensor, facts: FunctionFacts) -> list[Use] | None:
+    """The operands through which the old value becomes the next, or None if it does not."""
+    chains = [_chain(phase.next, phase.argument, facts) for phase in carried.phases]
     return None if None in chains else [use for chain in chains for use in chain or ()]
 
 
-def _chain(value: SSAValue, source: SSAValue, survey: Survey) -> list[Use] | None:
+def _chain(value: SSAValue, source: SSAValue, facts: FunctionFacts) -> list[Use] | None:
     uses: list[Use] = []
     while value is not source:
         if not isinstance(value, OpResult):
             return None
         op = value.op
         if name_of(op) in BRANCHES:
-            arms = [_chain(yielded(arm)[value.index], source, survey) for arm in blocks_of(op)]
+            arms = [_chain(yielded(arm)[value.index], source, facts) for arm in blocks_of(op)]
             found = [use for arm in arms for use in arm or ()]
             is_kept = found or None not in arms
             return uses + found if is_kept else None
-        if inner := survey.circuit_to(value):
-            if (found := updates_of(inner, survey)) is None or inner.entrance is None:
+        if inner := facts.carried_to(value):
+            if (found := updates_of(inner, facts)) is None or inner.entrance is None:
                 return None
             uses, operand = uses + found, inner.entrance
         elif name_of(op) in RESHAPES:
@@ -46,13 +46,13 @@ def _chain(value: SSAValue, source: SSAValue, survey: Survey) -> list[Use] | Non
     return uses
 
 
-def conflict_of(updates: list[Use], survey: Survey) -> Refusal | None:
+def conflict_of(updates: list[Use], facts: FunctionFacts) -> Refusal | None:
     """A reader of an old value that comes too late for an update to overwrite it."""
     for update in updates:
         op, old = update.operation, update.operation.operands[update.index]
         block = old.owner if isinstance(old.owner, Block) else old.owner.parent
         assert block is not None
-        timeline = survey.timeline(block)
+        timeline = facts.timeline(block)
         for use in old.uses:
             user = use.operation
             if name_of(user) == "tensor.dim" or _is_harmless(use, update):

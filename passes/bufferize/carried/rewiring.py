@@ -71,7 +71,7 @@ class Rewiring:
         return self._placeholders[old].result_types if old in self._placeholders else [old.type]
 
     def _spread_attributes(self, function: FuncOp) -> None:
-        """The first of the new values gets the attributes of the old one."""
+        """Gives the attributes of each old value to the first of those that replace it."""
 
         def spread(
             attributes: Sequence[DictionaryAttr], counts: list[int]

@@ -10,23 +10,25 @@ from ....dialect.analysis.values import element_of, is_writable, producer, shape
 from ....dialect.contents import contents_of, is_blank
 from ..place.decision import is_movable
 from ..views import View, storage_type
-from .circuits import Circuit
-from .survey import Survey
-from .work import Work
+from .carrying import Carrying
+from .facts import FunctionFacts
+from .tensors import CarriedTensor
 
 
-def can_swap(circuit: Circuit, survey: Survey) -> bool:
+def can_swap(carried: CarriedTensor, facts: FunctionFacts) -> bool:
     """Whether it keeps its shape, and two buffers would save allocations but add no copy."""
-    shape, legs = survey.extents.shape(circuit.start), circuit.legs
-    values = [value for leg in legs for value in (leg.argument, leg.next)]
-    is_steady = all(survey.extents.shape(value) == shape for value in values)
-    is_made = all(leg.next is leg.argument or is_movable(leg.next, leg.block) for leg in legs)
-    return is_steady and is_made and _starts_free(circuit)
+    shape, phases = facts.extents.shape(carried.start), carried.phases
+    values = [value for phase in phases for value in (phase.argument, phase.next)]
+    is_steady = all(facts.extents.shape(value) == shape for value in values)
+    is_made = all(
+        phase.next is phase.argument or is_movable(phase.next, phase.block) for phase in phases
+    )
+    return is_steady and is_made and _starts_free(carried)
 
 
-def _starts_free(circuit: Circuit) -> bool:
+def _starts_free(carried: CarriedTensor) -> bool:
     """Whether the first value can be made in a buffer, or would be copied anyway."""
-    start, block = circuit.start, circuit.owner.parent
+    start, block = carried.start, carried.owner.parent
     if contents_of(start) or is_blank(start) or (block and is_movable(start, block)):
         return True
     while view := producer(start, *VIEWS):
@@ -36,28 +38,28 @@ def _starts_free(circuit: Circuit) -> bool:
     return producer(start, "arith.constant") is not None
 
 
-def write_swap(circuit: Circuit, work: Work) -> None:
-    loop, start = circuit.owner, circuit.start
-    assert circuit.result and circuit.entrance is not None
-    sizes, order = work.survey.extents.shape(start), range(len(shape_of(start)))
+def write_swap(carried: CarriedTensor, carrying: Carrying) -> None:
+    loop, start = carried.owner, carried.start
+    assert carried.result and carried.entrance is not None
+    sizes, order = carrying.facts.extents.shape(start), range(len(shape_of(start)))
     type = storage_type(element_of(start), shape_of(start), order)
-    emit = work.timeline_around(loop).earliest(sizes, [], loop.location)
+    emit = carrying.timeline_around(loop).earliest(sizes, [], loop.location)
     first, second = (View.allocate_as(type, sizes, order, emit) for _ in range(2))
-    work.deliver(start, first, loop)
-    work.rewiring.hand_over(loop, circuit.entrance, [first.buffer, second.buffer])
+    carrying.deliver(start, first, loop)
+    carrying.rewiring.hand_over(loop, carried.entrance, [first.buffer, second.buffer])
 
     def receive(old: SSAValue) -> list[SSAValue]:
-        buffers, emit = work.rewiring.receive(old, [type, type])
+        buffers, emit = carrying.rewiring.receive(old, [type, type])
         is_over = isinstance(old, OpResult)
-        work.rewiring.stand_ins[old] = View(buffers[0]).as_tensor(old.type, emit, is_over)
+        carrying.rewiring.stand_ins[old] = View(buffers[0]).as_tensor(old.type, emit, is_over)
         return buffers
 
-    for leg in circuit.legs:
-        buffers, end = receive(leg.argument), leg.block.last_op
+    for phase in carried.phases:
+        buffers, end = receive(phase.argument), phase.block.last_op
         assert end is not None
-        if leg.next is not leg.argument:
+        if phase.next is not phase.argument:
             buffers.reverse()
-            work.deliver(leg.next, View(buffers[0]), end)
-        work.rewiring.hand_over(end, leg.exit, buffers)
-        work.protect(leg.block, [leg.argument])
-    receive(circuit.result)
+            carrying.deliver(phase.next, View(buffers[0]), end)
+        carrying.rewiring.hand_over(end, phase.exit, buffers)
+        carrying.protect(phase.block, [phase.argument])
+    receive(carried.result)

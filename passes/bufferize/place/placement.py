@@ -35,7 +35,7 @@ from ....dialect.ops import SplitOp
 from ...legalize.lower_to_linalg import lower, remake
 from ..boundary import buffer_type, open_destinations
 from ..carried.carrier import carry
-from ..carried.work import Work
+from ..carried.carrying import Carrying
 from ..one_shot.safeguards import keep_missed_elements, separate_results, switch_by_ifs
 from ..report.reasons import Cause
 from ..report.report import Report
@@ -71,7 +71,9 @@ def prepare(module: ModuleOp) -> None:
         hoist_scalars(routine)
 
 
-def plan_blocks(module: ModuleOp, extents: Extents, carrying: Work, place: bool = True) -> Plans:
+def plan_blocks(
+    module: ModuleOp, extents: Extents, carrying: Carrying, place: bool = True
+) -> Plans:
     """Outer blocks come first."""
     called, plans = callees(module), {}
     for routine in routines(module):
@@ -88,7 +90,7 @@ def plan_blocks(module: ModuleOp, extents: Extents, carrying: Work, place: bool 
 def place_tensors(module: ModuleOp, place: bool) -> Report:
     carrying, extents, found = carry(module, place), Extents(), routines(module)
     only = found[0] if len(found) == 1 and isinstance(found[0], FuncOp) else None
-    report = Report(Sizes(only, extents), carrying.carried, carrying.deliverers)
+    report = Report(Sizes(only, extents), carrying.outcomes, carrying.deliverers)
     for copy in carrying.leaks:
         report.expect_copy(copy, copy.parent_op() or copy, _LEAK, None)
     plans = plan_blocks(module, extents, carrying, place)

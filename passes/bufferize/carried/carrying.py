@@ -14,14 +14,14 @@ from ..place.given import Home
 from ..report.reasons import Refusal
 from ..views import View
 from .aliases import aliases
+from .facts import FunctionFacts, Timeline
 from .rewiring import Rewiring
-from .survey import Survey, Timeline
 
 
-class Work:
+class Carrying:
     def __init__(self) -> None:
-        self.survey = Survey()
-        self.rewiring = Rewiring(self.survey.extents)
+        self.facts = FunctionFacts()
+        self.rewiring = Rewiring(self.facts.extents)
         self.homes: dict[SSAValue, Home] = {}
         self.refusals: dict[SSAValue, Refusal] = {}
         """Why a carried value is copied if it is a piece of anything else."""
@@ -29,12 +29,12 @@ class Work:
         """For each op that puts a carried value in its buffer, the op that an explanation names."""
         self.leaks: list[Operation] = []
         """The copies of what would leave its block in the storage of a carried value."""
-        self.carried: list[Carried] = []
+        self.outcomes: list[Carried] = []
         self._protected: dict[Block, list[SSAValue]] = defaultdict(list)
 
     def timeline_around(self, op: Operation) -> Timeline:
         assert op.parent is not None
-        return self.survey.timeline(op.parent)
+        return self.facts.timeline(op.parent)
 
     def deliver(self, value: SSAValue, view: View, user: Operation) -> None:
         """Has `value` be in `view` before `user` runs."""
@@ -43,7 +43,7 @@ class Work:
         self.deliverers[view.receive(value, emit, is_exclusive=True)] = name_of(owner)
 
     def protect(self, block: Block, values: list[SSAValue]) -> None:
-        """A later trip may overwrite the storage of these values."""
+        """Notes that a later trip may overwrite the storage of these values."""
         self._protected[block] += values
 
     def finish(self) -> None:
@@ -54,12 +54,12 @@ class Work:
         self.refusals = {stand_ins.get(value, value): why for value, why in self.refusals.items()}
 
     def _copy_leaks(self, block: Block, values: list[SSAValue]) -> None:
-        """One-shot takes a tensor of a memref for one that nothing else can reach."""
+        """Copies what leaves `block` in such storage, which one-shot takes to be private."""
         end, leaking = block.last_op, aliases(values, block)
         assert end is not None
         for i, value in enumerate(list(end.operands)):
             if value in leaking and not self.rewiring.is_rewired(end, i):
-                emit = self.survey.timeline(block).before(end, end.location)
+                emit = self.facts.timeline(block).before(end, end.location)
                 copy = AllocTensorOp.create(
                     operands=[value], result_types=[value.type], properties=segments(0, 1, 0)
                 )

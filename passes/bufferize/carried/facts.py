@@ -13,7 +13,7 @@ from ....dialect.checks import comparison_of
 from ....dialect.emitter import Emitter
 from ....dialect.ops import CheckOp
 from ..place.schedule import is_scalar
-from .circuits import Circuit, circuits_of
+from .tensors import CarriedTensor, tensors_carried_by
 
 
 class Timeline:
@@ -28,7 +28,7 @@ class Timeline:
             self._solid_from[i] = self._solid_from[i + 1] if is_scalar(op) else op
 
     def time(self, op: object) -> int:
-        """That of the op around it, for one further in. -1 for all that lies outside."""
+        """The position of `op`, or of the op around it. It is -1 for all that lies outside."""
         if op not in self._times and isinstance(op, Operation):
             op = self.block.find_ancestor_op_in_block(op)
         return self._times.get(op, -1)
@@ -40,17 +40,17 @@ class Timeline:
         return self._emitters[op]
 
     def earliest(self, polys: list[Poly], after: list[object], location: LocationAttr) -> Emitter:
-        """Once those ops have run, and `polys` are known and have passed their checks."""
+        """The first place where the ops in `after` have run, and `polys` are known and checked."""
         owners = [source.value.owner for source in self._extents.sources(*polys)]
         last = max(map(self.time, [*owners, *after]), default=-1)
         return self.before(self._solid_from[last + 1], location)
 
 
-class Survey:
+class FunctionFacts:
     def __init__(self) -> None:
         self.extents = Extents()
         self._timelines: dict[Block, Timeline] = {}
-        self._circuits: dict[Operation, list[Circuit]] = {}
+        self._tensors: dict[Operation, list[CarriedTensor]] = {}
         self._classes: dict[Block, dict[Poly, set[Poly]]] = {}
 
     def timeline(self, block: Block) -> Timeline:
@@ -58,17 +58,17 @@ class Survey:
             self._timelines[block] = Timeline(block, self.extents)
         return self._timelines[block]
 
-    def circuits(self, op: Operation) -> list[Circuit]:
-        if op not in self._circuits:
-            self._circuits[op] = circuits_of(op)
-        return self._circuits[op]
+    def tensors(self, op: Operation) -> list[CarriedTensor]:
+        if op not in self._tensors:
+            self._tensors[op] = tensors_carried_by(op)
+        return self._tensors[op]
 
-    def circuit_to(self, result: SSAValue) -> Circuit | None:
-        found = self.circuits(result.owner) if isinstance(result.owner, Operation) else []
-        return next((circuit for circuit in found if circuit.result is result), None)
+    def carried_to(self, result: SSAValue) -> CarriedTensor | None:
+        found = self.tensors(result.owner) if isinstance(result.owner, Operation) else []
+        return next((carried for carried in found if carried.result is result), None)
 
     def are_equal(self, a: Poly, b: Poly, block: Block | None) -> bool:
-        """Plainly, or by the checks of `block` or of one around it."""
+        """Whether they are the same, or a check in `block` or around it makes them equal."""
         while a != b and block and b not in self._checked(block).get(a, ()):
             block = block.parent_block()
         return block is not None

@@ -1,4 +1,4 @@
-"""The way that a tensor takes round a loop, or from one step of a stream to the next."""
+"""The tensors that a loop hands to its next trip, or a stream to its next step."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from ....dialect.analysis.values import argument_attribute, element_of, is_tenso
 from ....dialect.attribute_names import STATE
 
 
-class Leg(NamedTuple):
-    """Through one block: in as an argument, and out as that operand of the terminator."""
+class Phase(NamedTuple):
+    """One block that the tensor passes: it enters as `argument`, and leaves as operand `exit`."""
 
     argument: BlockArgument
     exit: int
@@ -29,17 +29,17 @@ class Leg(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Circuit:
+class CarriedTensor:
     owner: Operation
-    legs: tuple[Leg, ...]
-    """Two for an `scf.while`, and else one."""
+    phases: tuple[Phase, ...]
+    """An `scf.while` has two phases, and all else has one."""
     entrance: int | None = None
-    """The loop's operand. A stream has none, and no result."""
+    """The operand that the loop starts from. A stream has none, and no result."""
     result: OpResult | None = None
 
     @property
     def argument(self) -> BlockArgument:
-        return self.legs[0].argument
+        return self.phases[0].argument
 
     @property
     def start(self) -> SSAValue:
@@ -47,8 +47,8 @@ class Circuit:
         return self.owner.operands[self.entrance]
 
 
-def circuits_of(op: Operation) -> list[Circuit]:
-    """Empty for any op but an `scf.for`, an `scf.while`, or a function with states."""
+def tensors_carried_by(op: Operation) -> list[CarriedTensor]:
+    """The tensors that an `scf.for` or an `scf.while` carries, or the states of a function."""
     if isinstance(op, FuncOp):
         return _of_function(op)
     if name_of(op) == "scf.while":
@@ -57,31 +57,33 @@ def circuits_of(op: Operation) -> list[Circuit]:
         return []
     arguments = blocks_of(op)[0].args[1:]
     return [
-        Circuit(op, (Leg(arguments[i], i),), 3 + i, result)
+        CarriedTensor(op, (Phase(arguments[i], i),), 3 + i, result)
         for i, result in enumerate(op.results)
         if is_tensor(result)
     ]
 
 
-def _of_function(function: FuncOp) -> list[Circuit]:
+def _of_function(function: FuncOp) -> list[CarriedTensor]:
     exits = {each.data.get(STATE): i for i, each in enumerate(function.res_attrs or ())}
     numbers = ((each, argument_attribute(each, STATE)) for each in function.args)
-    return [Circuit(function, (Leg(each, exits[n]),)) for each, n in numbers if n is not None]
+    return [
+        CarriedTensor(function, (Phase(each, exits[n]),)) for each, n in numbers if n is not None
+    ]
 
 
-def _of_while(loop: Operation) -> list[Circuit]:
+def _of_while(loop: Operation) -> list[CarriedTensor]:
     """The two regions may list the values in different orders."""
     test, body = blocks_of(loop)
-    passed, returned, circuits = yielded(test)[1:], yielded(body), []
+    passed, returned, tensors = yielded(test)[1:], yielded(body), []
     free = {each.index: each for each in body.args if is_tensor(each)}
     forwarded = {value: j for j, value in reversed(list(enumerate(passed)))}
     for first in filter(is_tensor, test.args):
         i, last = first.index, returned[first.index]
         j = forwarded.get(first, last.index if last in body.args else i)  # pyright: ignore[reportAttributeAccessIssue]
         if j in free and _kind(free[j]) == _kind(first):
-            legs = Leg(first, 1 + j), Leg(free.pop(j), i)
-            circuits.append(Circuit(loop, legs, i, loop.results[j]))
-    return circuits
+            phases = Phase(first, 1 + j), Phase(free.pop(j), i)
+            tensors.append(CarriedTensor(loop, phases, i, loop.results[j]))
+    return tensors
 
 
 def _kind(value: SSAValue) -> tuple[object, int]:

@@ -24,8 +24,8 @@ from ....dialect.emitter import Emitter
 from ..place.assembly import Assembly, Piece, assembly_of
 from ..report.reasons import Cause, Refusal
 from .aliases import CUTS, reads
-from .circuits import Circuit
-from .survey import Survey
+from .facts import FunctionFacts
+from .tensors import CarriedTensor
 
 _TYPICAL_EXTENT = 1000
 
@@ -42,7 +42,7 @@ _ENDS = (Change.GROWS_FRONT, Change.DROPS_FRONT), (Change.GROWS_BACK, Change.DRO
 
 
 @dataclass(frozen=True)
-class Claim:
+class JoinStep:
     """A concat or a pad that is built around those of its pieces that are `resident`."""
 
     result: OpResult
@@ -53,56 +53,56 @@ class Claim:
     front: Poly = ZERO
     back: Poly = ZERO
     last_reader: Operation | None = None
-    """Of the old value, if this overwrites a part of it."""
+    """The last op that reads the old value, if this overwrites a part of it."""
 
 
 @dataclass(frozen=True)
-class Branch:
-    """The line goes on from its result. An arm without a route starts a new buffer."""
+class BranchStep:
+    """A branch from whose result the line goes on. An arm without a path starts a new buffer."""
 
     result: OpResult
-    arms: list[Route | None]
+    arms: list[BlockPath | None]
 
 
 @dataclass(frozen=True)
-class InnerLoop:
+class LoopStep:
     result: OpResult
     offset: Poly
-    tour: Tour
+    plan: WindowPlan
 
 
 @dataclass
-class Route:
+class BlockPath:
     """How one block comes to `goal`, which it hands on."""
 
     goal: SSAValue
     offset: Poly = ZERO
-    steps: list[Claim | Branch | InnerLoop] = field(default_factory=list)
+    steps: list[JoinStep | BranchStep | LoopStep] = field(default_factory=list)
     changes: Change = field(default_factory=lambda: Change(0))
 
 
 @dataclass(frozen=True)
-class Tour:
-    """A route for each leg of a circuit."""
+class WindowPlan:
+    """How a carried tensor stays a window on `axis`. It has a path for each phase."""
 
-    circuit: Circuit
+    carried: CarriedTensor
     axis: int
-    routes: list[Route]
+    paths: list[BlockPath]
 
     @property
     def changes(self) -> Change:
-        return self.routes[0].changes | self.routes[-1].changes
+        return self.paths[0].changes | self.paths[-1].changes
 
 
-def all_steps(routes: list[Route]) -> list[Claim | Branch | InnerLoop]:
-    """Also those further in."""
+def all_steps(paths: list[BlockPath]) -> list[JoinStep | BranchStep | LoopStep]:
+    """The steps of these paths, with those in their branches and loops."""
     found = []
-    for step in (step for route in routes for step in route.steps):
+    for step in (step for path in paths for step in path.steps):
         found.append(step)
-        if isinstance(step, Branch):
+        if isinstance(step, BranchStep):
             found += all_steps([arm for arm in step.arms if arm])
-        elif isinstance(step, InnerLoop):
-            found += all_steps(step.tour.routes)
+        elif isinstance(step, LoopStep):
+            found += all_steps(step.plan.paths)
     return found
 
 
@@ -116,30 +116,33 @@ class _Line:
     """The ends past which older values lie, as the drops that left them there."""
 
 
-class Router:
-    def __init__(self, survey: Survey, axis: int, taken: set[SSAValue]):
+class WindowPlanner:
+    def __init__(self, facts: FunctionFacts, axis: int, taken: set[SSAValue]):
         """The results in `taken` lie on the line of another carried value."""
-        self.survey, self.extents, self.axis, self.taken = survey, survey.extents, axis, taken
+        self.facts, self.extents, self.axis, self.taken = facts, facts.extents, axis, taken
         self.refusal: Refusal | None = None
         self._takes_siblings = True
 
-    def best_tour(self, circuit: Circuit) -> Tour | None:
-        """A concat that the next value does not come from may write what that is made of."""
+    def best_plan(self, carried: CarriedTensor) -> WindowPlan | None:
+        """The plan that keeps `carried` a window along the axis, or None if there is none."""
+        # A concat that the next value does not come from may still write what that is made of.
         for self._takes_siblings in (True, False):
-            if (tour := self._tour(circuit, is_outermost=True)) and tour.changes:
-                return tour
+            if (plan := self._plan(carried, is_outermost=True)) and plan.changes:
+                return plan
         return None
 
-    def _tour(self, circuit: Circuit, is_outermost: bool) -> Tour | None:
-        routes = []
-        for leg in circuit.legs:
-            overwritable = leg.argument if is_outermost else None
+    def _plan(self, carried: CarriedTensor, is_outermost: bool) -> WindowPlan | None:
+        paths = []
+        for phase in carried.phases:
+            overwritable = phase.argument if is_outermost else None
             if not (
-                route := self._route(leg.block, leg.next, self._line(leg.argument), overwritable)
+                path := self._path(
+                    phase.block, phase.next, self._line(phase.argument), overwritable
+                )
             ):
                 return None
-            routes.append(route)
-        return Tour(circuit, self.axis, routes)
+            paths.append(path)
+        return WindowPlan(carried, self.axis, paths)
 
     def _length(self, value: SSAValue) -> Poly:
         return self.extents.extent(value, self.axis)
@@ -147,10 +150,10 @@ class Router:
     def _line(self, value: SSAValue) -> _Line:
         return _Line({value: ZERO}, ZERO, self._length(value))
 
-    def _route(
+    def _path(
         self, block: Block, goal: SSAValue, line: _Line, overwritable: SSAValue | None = None
-    ) -> Route | None:
-        route, sources, timeline = Route(goal), self._sources(goal), self.survey.timeline(block)
+    ) -> BlockPath | None:
+        path, sources, timeline = BlockPath(goal), self._sources(goal), self.facts.timeline(block)
         pending, now = self._times_of_users(list(line.offsets), block), -1
         while pending:
             if (time := heapq.heappop(pending)) <= now:
@@ -158,19 +161,19 @@ class Router:
             op, now = timeline.ops[time], time
             results = [result for result in op.results if result not in self.taken]
             if name_of(op) in ASSEMBLIES and results:
-                step = self._claim(op, line, route, sources, None if route.steps else overwritable)
+                step = self._join(op, line, path, sources, None if path.steps else overwritable)
             else:
-                steps = (self._enter(each, line, route) for each in results if each in sources)
+                steps = (self._enter(each, line, path) for each in results if each in sources)
                 step = next(filter(None, steps), None)
             if step:
-                route.steps.append(step)
+                path.steps.append(step)
                 for time in self._times_of_users(list(line.offsets), block):
                     heapq.heappush(pending, time)
         if (offset := self._locate(goal, line)) is None:
             return None
-        route.offset = offset
-        route.changes |= self._drops(offset, goal, line)
-        return route
+        path.offset = offset
+        path.changes |= self._drops(offset, goal, line)
+        return path
 
     def _sources(self, goal: SSAValue) -> set[SSAValue]:
         """All that `goal` may be a cut or a join of."""
@@ -181,15 +184,15 @@ class Router:
                 operands = [yielded(arm)[value.index] for arm in blocks_of(value.op)]
             elif isinstance(op, Operation) and name_of(op) in (*CUTS, *ASSEMBLIES):
                 operands = list(op.operands)
-            elif circuit := self.survey.circuit_to(value):
-                operands = [circuit.start]
+            elif carried := self.facts.carried_to(value):
+                operands = [carried.start]
             pending += (new := [x for x in operands if is_tensor(x) and x not in found])
             found.update(new)
         return found
 
     def _times_of_users(self, values: list[SSAValue], block: Block) -> list[int]:
-        """Of the ops that use one of `values`, or a cut of one. They are sorted, and so a heap."""
-        times, timeline = set(), self.survey.timeline(block)
+        """The times of the ops that use one of `values` or a cut of one, sorted and so a heap."""
+        times, timeline = set(), self.facts.timeline(block)
         while values:
             for use in values.pop().uses:
                 times.add(timeline.time(use.operation))
@@ -214,7 +217,7 @@ class Router:
         """Whether `box` takes all of `whole`, but for the axis."""
         rows = enumerate(zip(box.offsets, box.sizes, self.extents.shape(whole), strict=True))
         return box.is_dense and all(
-            d == self.axis or (offset == 0 and self.survey.are_equal(size, extent, at.parent))
+            d == self.axis or (offset == 0 and self.facts.are_equal(size, extent, at.parent))
             for d, (offset, size, extent) in rows
         )
 
@@ -226,14 +229,14 @@ class Router:
             drops |= Change.DROPS_BACK
         return drops
 
-    def _claim(
+    def _join(
         self,
         op: Operation,
         line: _Line,
-        route: Route,
+        path: BlockPath,
         sources: set[SSAValue],
         overwritable: SSAValue | None,
-    ) -> Claim | None:
+    ) -> JoinStep | None:
         result, assembly = op.results[0], assembly_of(op, self.extents)
         pieces = _pieces(assembly)
         if not all(self._spans(piece.box, result, op) for piece in pieces.values()):
@@ -245,22 +248,22 @@ class Router:
         options = [self._around(result, pieces, *each, line) for each in shifts.items()]
         if not options:
             return None
-        claim, changes = max(options, key=lambda option: self._merit(*option, pieces))
-        added = [piece.value for i, piece in pieces.items() if i not in claim.resident]
+        join, changes = max(options, key=lambda option: self._merit(*option, pieces))
+        added = [piece.value for i, piece in pieces.items() if i not in join.resident]
         if result not in sources and changes:
             is_wanted = self._takes_siblings and added and sources.issuperset(added)
             if not is_wanted or Change.OVERWRITES in changes:
                 return None
         if Change.OVERWRITES in changes:
-            if overwritable is None or not (claim := self._after_readers(claim, overwritable)):
+            if overwritable is None or not (join := self._after_readers(join, overwritable)):
                 return None
             line.offsets.clear()
-        line.low, line.high = claim.kept[0] - claim.front, claim.kept[1] + claim.back
+        line.low, line.high = join.kept[0] - join.front, join.kept[1] + join.back
         for piece in pieces.values():
-            line.offsets.setdefault(piece.value, claim.offset + piece.box.offsets[self.axis])
-        line.offsets[result] = claim.offset
-        route.changes |= changes
-        return claim
+            line.offsets.setdefault(piece.value, join.offset + piece.box.offsets[self.axis])
+        line.offsets[result] = join.offset
+        path.changes |= changes
+        return join
 
     def _around(
         self,
@@ -269,8 +272,8 @@ class Router:
         offset: Poly,
         resident: list[int],
         line: _Line,
-    ) -> tuple[Claim, Change]:
-        """The claim that leaves the `resident` pieces where they are."""
+    ) -> tuple[JoinStep, Change]:
+        """The join that leaves the `resident` pieces where they are."""
         first, last = pieces[resident[0]].box, pieces[resident[-1]].box
         low = offset + first.offsets[self.axis]
         high = offset + last.offsets[self.axis] + last.sizes[self.axis]
@@ -288,53 +291,55 @@ class Router:
             changes |= Change.DROPS_BACK if high != line.high else Change(0)
         changes |= Change.GROWS_FRONT if front != 0 else Change(0)
         changes |= Change.GROWS_BACK if back != 0 else Change(0)
-        return Claim(result, offset, frozenset(resident), kept, front, back), changes
+        return JoinStep(result, offset, frozenset(resident), kept, front, back), changes
 
-    def _merit(self, claim: Claim, changes: Change, pieces: dict[int, Piece]) -> tuple[bool, int]:
-        staying = Poly.sum(pieces[i].box.sizes[self.axis] for i in claim.resident)
+    def _merit(self, join: JoinStep, changes: Change, pieces: dict[int, Piece]) -> tuple[bool, int]:
+        staying = Poly.sum(pieces[i].box.sizes[self.axis] for i in join.resident)
         return Change.OVERWRITES not in changes, staying.estimate(_TYPICAL_EXTENT)
 
-    def _after_readers(self, claim: Claim, old: SSAValue) -> Claim | None:
-        op = claim.result.op
+    def _after_readers(self, join: JoinStep, old: SSAValue) -> JoinStep | None:
+        op = join.result.op
         assert op.parent is not None
-        timeline = self.survey.timeline(op.parent)
+        timeline = self.facts.timeline(op.parent)
         uses = (
             u
             for u in reads(old, op.parent)
-            if u.operation is not op or u.index not in claim.resident
+            if u.operation is not op or u.index not in join.resident
         )
         last = max((use.operation for use in uses), key=timeline.time, default=None)
         if last and timeline.time(last) >= timeline.time(op):
             self.refusal = Refusal(Cause.OLD_VALUE_NEEDED, last)
             return None
-        return replace(claim, last_reader=last)
+        return replace(join, last_reader=last)
 
-    def _enter(self, result: OpResult, line: _Line, route: Route) -> Branch | InnerLoop | None:
+    def _enter(
+        self, result: OpResult, line: _Line, path: BlockPath
+    ) -> BranchStep | LoopStep | None:
         """Follows the line into a branch or a loop. A new line starts at its result."""
         if name_of(result.op) in BRANCHES:
             arms = [
-                self._route(
+                self._path(
                     arm, yielded(arm)[result.index], replace(line, offsets=dict(line.offsets))
                 )
                 for arm in blocks_of(result.op)
             ]
             if not any(arms):
                 return None
-            step, changes = Branch(result, arms), Change(0)
+            step, changes = BranchStep(result, arms), Change(0)
             for arm in filter(None, arms):
                 changes |= arm.changes
         else:
-            circuit = self.survey.circuit_to(result)
-            if not circuit or (offset := self._locate(circuit.start, line)) is None:
+            carried = self.facts.carried_to(result)
+            if not carried or (offset := self._locate(carried.start, line)) is None:
                 return None
-            if not (tour := self._tour(circuit, is_outermost=False)):
+            if not (plan := self._plan(carried, is_outermost=False)):
                 return None
-            step = InnerLoop(result, offset, tour)
-            changes = tour.changes | self._drops(offset, circuit.start, line)
+            step = LoopStep(result, offset, plan)
+            changes = plan.changes | self._drops(offset, carried.start, line)
             # A later trip would write over what was dropped, which may still be needed out here.
-            if any(grows in tour.changes and drops in changes for grows, drops in _ENDS):
+            if any(grows in plan.changes and drops in changes for grows, drops in _ENDS):
                 return None
-        route.changes |= changes
+        path.changes |= changes
         line.offsets, line.low, line.high = {result: ZERO}, ZERO, self._length(result)
         line.blocked = changes & (Change.DROPS_FRONT | Change.DROPS_BACK)
         return step
