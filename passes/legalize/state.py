@@ -31,6 +31,7 @@ from ...dialect.attribute_names import (
     UNLISTED,
 )
 from ...dialect.emitter import Emitter
+from .empty_arms import keep_in_empty_arms
 
 Attributes = dict[str, Attribute]
 
@@ -58,6 +59,7 @@ def mark_states(function: FuncOp, pairs: Pairs) -> None:
         if why := _mismatch(old, new, dtypes[0] == dtypes[1]):
             sides = f"input {inputs[i]!r} ({old.type}) with output {outputs[j]!r} ({new.type})"
             raise Error(f"state cannot pair {sides}: {why}", old)
+        keep_in_empty_arms(old, new)
         end.operands[j] = Emitter.before(end).cast(new, old.type)
         arguments[i][STATE] = results[j][STATE] = IntegerAttr(number, i64)
     function.arg_attrs = ArrayAttr(map(DictionaryAttr, arguments))

@@ -179,6 +179,24 @@ def test_functions_take_attributes_and_call_each_other(tmp_path):
     assert_close(abut.compile(save(tmp_path, text))(x), *expected)
 
 
+def test_an_empty_constant_keeps_a_state_that_does_not_grow(tmp_path):
+    """As in a merged decoder. For the state that grows, the same constant means what it says."""
+    text = """g (float[B,S] x, float[B,S] kept, float[B,N] grown, bool later)
+        => (y, kept2, grown2) {
+        y, kept2, grown2 = If (later) <
+            then_branch = a () => (y1, k1, g1) { y1 = Add (x, kept)
+                k1 = Constant <value = float[0,1] {}> ()
+                g1 = Constant <value = float[2,0] {}> () },
+            else_branch = b () => (y2, k2, g2) {
+                y2 = Identity (x)  k2 = Neg (x)  g2 = Concat <axis = 1> (grown, x) }> }"""
+    program = abut.compile(save(tmp_path, text), state={"kept": "kept2", "grown": "grown2"})
+    stream, first = program.stream(), floats(2, 3)
+    stream(first, np.array(False))
+    for x in floats(2, 2, 3):
+        assert_close(stream(x, np.array(True)), x - first)
+    assert stream.state["grown"].shape == (2, 0)
+
+
 def test_a_recursive_function_is_refused(tmp_path):
     text = """g (float[4] x) => (y) { y = my.Again (x) }
         <domain: "my", opset_import: ["my" : 1]> Again (a) => (b) { b = my.Again (a) }"""
