@@ -151,21 +151,27 @@ class InferenceSession:
         if not type(self._options).__module__.startswith("onnxruntime."):
             return
         import onnxruntime  # pyright: ignore[reportMissingImports]
-        from onnx import TensorProto, helper
+        from onnx import TensorProto, helper, numpy_helper
 
         if not (names := list(dict.fromkeys(self._description[1]))):
             return
-        # No weight has this value, in this type and shape.
-        marks = [helper.make_tensor(name, TensorProto.UINT16, [1, 1], [0xAB07]) for name in names]
-        joined = helper.make_node("Concat", names, ["abut.marks"], axis=0)
-        output = helper.make_tensor_value_info("abut.marks", TensorProto.UINT16, None)
-        graph = helper.make_graph([joined], "stub", [], [output], marks)
+        # No weight has this value. An input joins the marks, or they would be folded too early.
+        mark = np.full((1, 1), 0xAB07, np.uint16)
+        marks = [numpy_helper.from_array(mark, name) for name in names]
+        first, result = (
+            helper.make_tensor_value_info(name, TensorProto.UINT16, None)
+            for name in ("abut.first", "abut.marks")
+        )
+        joined = helper.make_node("Concat", [first.name, *names], [result.name], axis=0)
+        graph = helper.make_graph([joined], "stub", [first], [result], marks)
         stub = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
-        with suppress(Exception):
+        with suppress(Exception):  # A replacement of another type or shape raises.
+            # The package's own name for the class may have been given to this one.
             session = onnxruntime.capi.onnxruntime_inference_collection.InferenceSession(
                 stub.SerializeToString(), self._options, providers=[_CPU]
             )
-            if np.array_equal(session.run(None, {})[0], np.full((len(names), 1), 0xAB07)):
+            (found,) = session.run(None, {first.name: mark})
+            if np.array_equal(found, mark.repeat(len(names) + 1, 0)):
                 return
         message = "add_initializer and add_external_initializers, which replace a model's weights"
         raise Error(f"abut does not implement the session options {message}")
