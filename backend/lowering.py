@@ -19,7 +19,7 @@ from .kernels.emit.kernels import KernelEmitter
 from .kernels.ir.printing import Printer
 from .kernels.schedule.printing import print_launches
 from .kernels.schedule.scheduler import Scheduler
-from .kernels.target import Target, is_x86
+from .kernels.target import Target
 from .kernels.transforms import TRANSFORMS
 from .memory.store import Array, Globals, Store, lift_constants
 from .options import CodegenOptions
@@ -117,7 +117,7 @@ def _is_public(function: ir.Operation) -> bool:
     )
 
 
-def make_standalone(module: ir.Module, weights: Array) -> None:
+def make_standalone(module: ir.Module, weights: Array, target: Target) -> None:
     """Adds the support code and the weights."""
     upstream.link(module, support.support_module())
     definition = f"llvm.mlir.global private constant @{WEIGHTS}() {{alignment = {CACHE_LINE}}}"
@@ -127,26 +127,6 @@ def make_standalone(module: ir.Module, weights: Array) -> None:
     resource = ir.DenseResourceElementsAttr.get_from_buffer(data, WEIGHTS, type)
     holder.body.operations[0].attributes["value"] = resource
     upstream.link(module, holder)
-
-
-def set_cpu(module: ir.Module, target: Target) -> None:
-    """Allows each function just the target's features, whatever this machine has."""
-    if not is_x86():
-        return
-    listed = ", ".join(f'"+{name}"' for name in ("sse2", *target.features))
-    attributes = {
-        "target_cpu": ir.StringAttr.get("x86-64"),
-        "tune_cpu": ir.StringAttr.get(target.cpu),
-        "target_features": ir.Attribute.parse(f"#llvm.target_features<[{listed}]>"),
-    }
-    for op in ops_in(module.body):
-        if (
-            op.name == "llvm.func"
-            and upstream.is_definition(op)
-            and "target_cpu" not in op.attributes
-        ):
-            for name, attribute in attributes.items():
-                op.attributes[name] = attribute
 
 
 def _table(words: list[int]) -> str:

@@ -8,15 +8,21 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from torch_mlir import ir
-from torch_mlir._mlir_libs import _mlir, _mlirDialectsLinalg, _mlirTransformInterpreter, _torchMlir
-from torch_mlir.execution_engine import ExecutionEngine
+from torch_mlir._mlir_libs import (
+    _mlir,
+    _mlirDialectsLinalg,
+    _mlirDialectsLLVM,
+    _mlirTransformInterpreter,
+    _torchMlir,
+)
 from torch_mlir.passmanager import PassManager
 
 from ..core.diagnostics import Diagnostic, Error, Position
 from .registration import with_plain_names
+from .workarounds.llvm_floats import floats_as_bits
 from .workarounds.patterns import with_patterns
 
-__all__ = ["ExecutionEngine", "ir"]
+__all__ = ["ir"]
 
 _APART = "abut.apart"
 
@@ -233,3 +239,8 @@ def _summary_of_body(op: ir.Operation) -> list[int | str]:
 
 def _gives_tensors(op: ir.Operation) -> bool:
     return any(isinstance(result.type, ir.RankedTensorType) for result in op.results)
+
+
+def llvm_text(module: ir.Module) -> str:
+    """Translates a module in the LLVM dialect to LLVM IR."""
+    return floats_as_bits(_mlirDialectsLLVM.translate_module_to_llvmir(module.operation))

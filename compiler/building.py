@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import ctypes
-import tempfile
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.rewriter import Rewriter
 
 from ..backend.kernels.target import Target
-from ..backend.lowering import Generator, set_cpu
+from ..backend.lowering import Generator
+from ..backend.machine_code import object_code
 from ..backend.memory.store import Array, Store, lift_constants
 from ..backend.options import CodegenOptions
 from ..backend.support.support import support_module
-from ..backend.upstream import is_definition
-from ..bridge.mlir import ExecutionEngine, ir, located_errors, new_context, ops_named
+from ..bridge.mlir import ir, located_errors, new_context
 from ..core.serialization import encode
-from ..core.signature import ENTRY, SUPPORT, WEIGHTS, Signature, UnsupportedVariantError, Variant
+from ..core.signature import ENTRY, Signature, UnsupportedVariantError, Variant
 from ..core.source import Source
 from ..dialect.analysis.functions import callees, entry_function
 from ..passes.driver import pipelines
@@ -121,21 +118,3 @@ def _quote_like(signature: Signature, plain: Signature) -> None:
 def build_support() -> bytes:
     with new_context(), ir.Location.unknown():
         return object_code(support_module(), Target.host(), is_optimized=True)
-
-
-def object_code(module: ir.Module, target: Target, is_optimized: bool) -> bytes:
-    """Kernels are tuned as they are. LLVM's optimizer would only double their compile time."""
-    set_cpu(module, target)
-    options: dict[str, Any] = {"enable_object_dump": True, "enable_pic": True}
-    engine, exported = ExecutionEngine(module, 2 * is_optimized, **options), ""
-    # Looking up a function compiles it. The engine links it too, though nothing runs there.
-    for op in ops_named(module, "llvm.func", "llvm.mlir.global"):
-        name = op.attributes["sym_name"].value
-        if not is_definition(op) and name in (*SUPPORT, WEIGHTS):
-            engine.raw_register_runtime(name, ctypes.c_void_p(1))
-        elif is_definition(op) and "external" in str(op.attributes["linkage"]):
-            exported = name
-    engine.raw_lookup(exported)
-    with tempfile.TemporaryDirectory() as folder:
-        engine.dump_to_object_file(str(path := Path(folder, "program.o")))
-        return path.read_bytes()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ..backend.lowering import make_standalone
+from ..backend.machine_code import object_code
 from ..backend.memory.store import Store
 from ..backend.upstream import is_definition, link
 from ..bridge.mlir import ir, ops_named
@@ -12,7 +13,7 @@ from ..core.diagnostics import Error
 from ..core.signature import ENTRY, Signature
 from ..core.source import Source
 from .api import COMPILING
-from .building import bufferized, object_code
+from .building import bufferized
 from .header import c_functions, header_text
 from .request import Observer, Request
 from .wrappers import wrappers
@@ -32,7 +33,7 @@ def compile_object(
             (signature,) = generator.generate([ENTRY], store)
             _refuse_late_results(signature)
             functions = c_functions(signature, prefix)
-            make_standalone(generator.module, store.contents())
+            make_standalone(generator.module, store.contents(), request.target)
             link(generator.module, wrappers(functions, prefix, signature, request.target))
             _hide_all_but(generator.module, {f"{prefix}_{each.stem}" for each in functions})
         with program.unit.timed("llvm"):

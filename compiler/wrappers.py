@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend.kernels.emit.code import FRAME, POINTER, Integer
-from ..backend.kernels.target import Target, is_x86
+from ..backend.kernels.target import Target
 from ..backend.support.frame_code import FrameCode
 from ..bridge.mlir import ir
 from ..core.polynomial import Poly
@@ -48,7 +48,10 @@ def wrappers(
         "the state cannot have these extents",
     )
     failures = _Failures(*(signature.new_failure(message, None) for message in messages))
-    texts = [_Wrapper(each, signature, failures).text(prefix) for each in functions]
+    texts = [
+        _Wrapper(each, signature, failures).text(prefix, cpu_check.any_cpu(target))
+        for each in functions
+    ]
     texts += [_DECLARATIONS, *(f"llvm.func @{name}({POINTER})" for name in _TAKE_A_FRAME)]
     if signature.states:
         value = f"dense<{signature.first_words()}> : tensor<{signature.words}xi64>"
@@ -56,7 +59,7 @@ def wrappers(
         texts.append(f"llvm.mlir.global private constant @{_FIRST_WORDS}({value}) : {type}")
     for state in (each for each in signature.states if each.initial is not None):
         texts.append(_initial_global(state))
-    return ir.Module.parse("\n".join([*texts, cpu_check.cpu_check(target) if is_x86() else ""]))
+    return ir.Module.parse("\n".join([*texts, cpu_check.cpu_check(target)]))
 
 
 def _initial_global(state: State) -> str:
@@ -75,7 +78,7 @@ class _Wrapper(FrameCode):
         self.function, self.signature, self.failures = function, signature, failures
         self.types = {p.name: POINTER if "*" in p.type else "i64" for p in function.parameters}
 
-    def text(self, prefix: str) -> str:
+    def text(self, prefix: str, attributes: str) -> str:
         writers = {
             "stream_new": self._new,
             "stream_free": self._free,
@@ -85,7 +88,6 @@ class _Wrapper(FrameCode):
         }
         self._return(writers.get(self.function.stem, self._call)() or 0)
         listed = ", ".join(f"%{FRAME if n == 'stream' else n}: {t}" for n, t in self.types.items())
-        attributes = cpu_check.ANY_CPU if is_x86() else ""
         return (
             f"llvm.func @{prefix}_{self.function.stem}({listed}) -> i32 {attributes} {{\n{self}\n}}"
         )
@@ -107,9 +109,8 @@ class _Wrapper(FrameCode):
         return Poly.of(self.convert("ptrtoint", parameter, POINTER, "i64"))
 
     def _check_cpu(self) -> None:
-        if is_x86():
-            fits = self.select(self.call(cpu_check.FUNCTION, result="i1"), 1, 0)
-            self._refuse(self.compare(fits, "eq", 0), self.failures.lacking)
+        fits = self.select(self.call(cpu_check.FUNCTION, result="i1"), 1, 0)
+        self._refuse(self.compare(fits, "eq", 0), self.failures.lacking)
 
     def _new(self) -> None:
         self._check_cpu()

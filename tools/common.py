@@ -110,11 +110,13 @@ def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[str]) -> None:
             raise Error("the output would overwrite an input", Position(str(output)))
 
 
-def request_of(options: argparse.Namespace, cpu: str = "native") -> Request:
+def request_of(
+    options: argparse.Namespace, cpu: str | None = None, triple: str | None = None
+) -> Request:
     from ..backend.kernels.target import Target
     from ..compiler.request import Request
 
-    target = Target.named(cpu)
+    target = Target.named(cpu, triple)
     dims = dict(options.dims)
     return Request.of(options.entry, options.backend, options.threads, dims, target, options.state)
 

@@ -24,7 +24,10 @@ def _run(options: argparse.Namespace) -> bool:
     refuse_overwriting([options.output, header_path], [options.file])
     prefix = options.prefix or re.sub(r"\W|^(?=\d)", "_", options.output.stem, flags=re.ASCII)
     with observed(options) as observer:
-        source, request = read_source(options.file), request_of(options, options.cpu)
+        source, request = (
+            read_source(options.file),
+            request_of(options, options.cpu, options.target),
+        )
         code, header = compile_object(source, request, prefix, observer)
     options.output.write_bytes(code)
     header_path.write_text(header)
@@ -38,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "-o", dest="output", type=Path, required=True, help="model.o; model.h goes beside it"
     )
     parser.add_argument("--prefix", help="of the C names; by default the output's name")
-    parser.add_argument("--cpu", default="native", help="any of LLVM's names, such as x86-64-v3")
+    parser.add_argument("--target", metavar="TRIPLE", help="aarch64-linux-gnu or x86_64-linux-gnu")
+    parser.add_argument("--cpu", help="any of LLVM's names, such as x86-64-v3 or neoverse-n1")
     options = parser.parse_args(arguments)
     if options.output.suffix == ".h" or not options.output.name:
         parser.error("-o names the object file; the header is written beside it")

@@ -2,53 +2,22 @@
 
 from __future__ import annotations
 
-import platform
-import re
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
 from ...core.diagnostics import Error
 from ...core.signature import CACHE_LINE
+from .cpus import ARCHITECTURES, X86, architecture_of, features_of, full_triple
 
 KIB, MIB = 2**10, 2**20
 
 
-class CpuidBit(NamedTuple):
-    leaf: int
-    subleaf: int
-    register: int
-    """0 to 3, for eax, ebx, ecx and edx."""
-    bit: int
-
-
-X86_FEATURES = {
-    "sse3": CpuidBit(1, 0, 2, 0),
-    "ssse3": CpuidBit(1, 0, 2, 9),
-    "sse4.1": CpuidBit(1, 0, 2, 19),
-    "sse4.2": CpuidBit(1, 0, 2, 20),
-    "popcnt": CpuidBit(1, 0, 2, 23),
-    "avx": CpuidBit(1, 0, 2, 28),
-    "fma": CpuidBit(1, 0, 2, 12),
-    "f16c": CpuidBit(1, 0, 2, 29),
-    "avx2": CpuidBit(7, 0, 1, 5),
-    "bmi": CpuidBit(7, 0, 1, 3),
-    "bmi2": CpuidBit(7, 0, 1, 8),
-    "avxvnni": CpuidBit(7, 1, 0, 4),
-    "avx512f": CpuidBit(7, 0, 1, 16),
-    "avx512dq": CpuidBit(7, 0, 1, 17),
-    "avx512bw": CpuidBit(7, 0, 1, 30),
-    "avx512vl": CpuidBit(7, 0, 1, 31),
-    "avx512vnni": CpuidBit(7, 0, 2, 11),
-}
-"""All that generated code may use. AVX512-BF16 is left out: its conversion flushes subnormals."""
-
-
 @dataclass(frozen=True)
 class Target:
+    triple: str
     cpu: str
     features: tuple[str, ...]
     vector_bytes: int
@@ -104,30 +73,47 @@ class Target:
     @staticmethod
     @cache
     def host() -> Target:
-        present = llvm.get_host_cpu_features() if is_x86() else {}
+        triple, present = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        if architecture_of(triple) not in ARCHITECTURES:
+            raise Error(f"abut makes native code for x86-64 and AArch64, but this is {triple}")
         sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
         largest = max((int(size.read_text().strip("K\n")) * KIB for size in sizes), default=0)
         usable = min(largest or Target.last_level_cache, Target.last_level_cache)
-        features = [name for name in X86_FEATURES if present.get(name)]
-        return Target.of(llvm.get_host_cpu_name(), features, usable)
+        features = filter(present.get, ARCHITECTURES[architecture_of(triple)].features)
+        return Target.of(triple, llvm.get_host_cpu_name(), list(features), usable)
 
     @staticmethod
-    def named(cpu: str) -> Target:
-        """Any of LLVM's names for a CPU of this machine's architecture."""
+    def named(cpu: str | None = None, triple: str | None = None) -> Target:
+        """`cpu` is any of LLVM's names. By default it is this one, or the triple's plainest."""
+        host = Target.host()
+        if cpu is None and triple is None:
+            return host
+        triple = full_triple(triple) if triple else host.triple
+        architecture = architecture_of(triple)
+        if architecture != host.architecture and (cpu == "native" or architecture == X86):
+            # The check of an x86 CPU is in assembly, which llvmlite reads only for its own host.
+            what = "the CPU 'native'" if cpu == "native" else "x86-64"
+            raise Error(f"an {host.architecture} machine cannot compile for {what} on {triple}")
         if cpu == "native":
-            return Target.host()
-        if not is_x86():
-            raise Error("only x86-64 can be compiled for another CPU than this one")
-        is_name = re.fullmatch(r"[\w.-]+", cpu, re.ASCII)
-        if "fxsr" not in (features := _features_of(cpu) if is_name else []):
-            raise Error(f"LLVM knows no x86-64 CPU named {cpu!r}; try x86-64-v3 or znver4")
-        return Target.of(cpu, [name for name in features if name in X86_FEATURES])
+            return replace(host, triple=triple)
+        cpu = cpu or ARCHITECTURES[architecture].plain_cpu
+        return Target.of(triple, cpu, features_of(triple, cpu))
 
     @staticmethod
-    def of(cpu: str, features: list[str], last_level_cache: int = last_level_cache) -> Target:
+    def of(
+        triple: str, cpu: str, features: list[str], last_level_cache: int = last_level_cache
+    ) -> Target:
         vector_bytes = 64 if "avx512bw" in features else 32 if "avx" in features else 16
-        registers = 16 if is_x86() and vector_bytes < 64 else 32
-        return Target(cpu, tuple(features), vector_bytes, registers, last_level_cache)
+        registers = 16 if architecture_of(triple) == X86 and vector_bytes < 64 else 32
+        return Target(triple, cpu, tuple(features), vector_bytes, registers, last_level_cache)
+
+    @property
+    def architecture(self) -> str:
+        return architecture_of(self.triple)
+
+    @property
+    def is_x86(self) -> bool:
+        return self.architecture == X86
 
     def for_threads(self, threads: int) -> Target:
         return replace(self, threads=threads)
@@ -151,23 +137,4 @@ class Target:
 
 
 def is_x86() -> bool:
-    return platform.machine().lower() in ("x86_64", "amd64")
-
-
-def _features_of(cpu: str) -> list[str]:
-    """LLVM does not list them, but it inlines a function only if the caller has its features."""
-    names = ["fxsr", *X86_FEATURES]
-    callees, calls = "", ""
-    for i, name in enumerate(names):
-        callees += f'define void @f{i}(ptr %p) "target-cpu"="x86-64" "target-features"="+{name}"'
-        callees += " { store volatile i32 0, ptr %p\nret void }\n"
-        calls += f"call void @f{i}(ptr %p)\n"
-    caller = f'define void @main(ptr %p) "target-cpu"="{cpu}" "target-features"="+64bit"'
-    llvm.initialize_native_target()
-    machine = llvm.Target.from_default_triple().create_target_machine()
-    module = llvm.parse_assembly(f"{callees}{caller} {{\n{calls}ret void }}")
-    module.triple = machine.triple
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-    builder.getModulePassManager().run(module, builder)
-    left = str(module.get_function("main"))
-    return [name for i, name in enumerate(names) if f"@f{i}(" not in left]
+    return Target.host().is_x86

@@ -210,7 +210,8 @@ def targets():
     """This CPU, also without its dot instructions or its wider vectors."""
     host, found = Target.host(), []
     for unwanted in ("none", "vnni", "512", "512|vnni", "512|vnni|avx2"):
-        found.append(Target.of(host.cpu, [f for f in host.features if not re.search(unwanted, f)]))
+        features = [each for each in host.features if not re.search(unwanted, each)]
+        found.append(Target.of(host.triple, host.cpu, features))
     return [*found, replace(found[-1], vector_bytes=16)]
 
 

@@ -13,7 +13,7 @@ from ..ir.products import is_float_sum
 from ..ir.variables import Loops
 from ..target import Target
 from ..transforms.unrolling import with_multiply_add
-from . import instructions, vectors, x86
+from . import arm, instructions, vectors, x86
 from .code import Code, vector_type
 from .expansions import expand
 from .sums import ReductionLoops
@@ -103,7 +103,8 @@ class Lanes:
 
     def _apply(self, expr: Apply) -> str:
         args = [self.values[arg] for arg in expr.args]
-        if made := x86.native(expr.op, self.code, self.target, args, self.width):
+        native = x86.native if self.target.is_x86 else arm.native
+        if made := native(expr.op, self.code, self.target, args, self.width):
             return made
         if simpler := expand(expr):
             return self.evaluate([simpler])[0]

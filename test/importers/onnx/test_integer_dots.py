@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from abut.backend.kernels.target import is_x86
+from abut.backend.kernels.target import Target
 from abut.tools.opt import main
 from onnx_models import RNG, save
 
@@ -59,7 +59,7 @@ def test_a_quantized_product_takes_four_terms_at_a_time(type, body, tmp_path, ca
     assert ("nibble_dot(" if "nibbles" in body else "dot(") in capsys.readouterr().out
 
 
-@pytest.mark.skipif(not is_x86(), reason="these are x86 instructions")
+@pytest.mark.skipif(not Target.host().is_x86, reason="these are x86 instructions")
 @pytest.mark.parametrize(
     ("cpu", "operands", "instructions"),
     [
