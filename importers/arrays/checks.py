@@ -84,6 +84,12 @@ def unify(left: Extent, right: Extent, message: str) -> Extent:
     return right if isinstance(right, int) else left
 
 
+def unify_shapes(ours: Sequence[Extent], theirs: Sequence[Extent], what: str) -> None:
+    unify(len(ours), len(theirs), f"has {what} of rank {{}}, but needs {{}}")
+    for d, (extent, other) in enumerate(zip(ours, theirs, strict=True)):
+        unify(extent, other, f"has {what} of size {{}} in dimension {d}, but needs {{}}")
+
+
 def require_ungrown(shape: Sequence[Extent], target: Sequence[Extent]) -> None:
     """For a reshape of a broadcast extent to one of its members, which must then be equal.
 

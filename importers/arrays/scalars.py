@@ -89,7 +89,10 @@ def _reflected(name: str) -> Callable[[Scalar, Operand], Scalar]:
 
 
 class Scalar:
-    """Operators work as in C, on one dtype. `==` is identity; `eq` and `ne` compare values."""
+    """Operators work as in C, on one dtype, except that the sum of two bools is their `or`.
+
+    `==` is identity; `eq` and `ne` compare values.
+    """
 
     dtype: DType
     reads_data = False
@@ -217,6 +220,7 @@ def emit_comparison(predicate: str, left: SSAValue, right: SSAValue, floats: boo
 
 def apply(name: str, *given: Operand) -> Scalar:
     operands = _of_one_dtype(given)
+    name = "or" if name == "add" and operands[0].dtype == BOOL else name
     dtype, row = operands[0].dtype, _ROWS.get(name) or _COMPARISONS[name]
     result = BOOL if name in _COMPARISONS else dtype
     by_kind = {"i": row.on_signed, "u": row.on_unsigned, "b": row.on_unsigned}

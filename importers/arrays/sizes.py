@@ -208,6 +208,10 @@ def equal(left: Extent, right: Extent) -> Condition:
     return Comparison(poly_of(left), "eq", poly_of(right))
 
 
+def is_among(size: Extent, others: Iterable[Extent]) -> Condition:
+    return negation(all_of(negation(equal(other, size)) for other in others))
+
+
 def choose(condition: Condition, chosen: Extent, other: Extent) -> Extent:
     if proved(condition) or chosen == other:
         return chosen

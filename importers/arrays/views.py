@@ -151,10 +151,13 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
-    shape = x.shape
-    return compute(
-        shape, lambda *at: x[[shape[d] - 1 - i if d in axes else i for d, i in enumerate(at)]]
+    x, earlier = builder().recall(("flipped", x)) or (x, ())
+    shape, turned = x.shape, set(axes) ^ set(earlier)
+    result = compute(
+        shape, lambda *at: x[[shape[d] - 1 - i if d in turned else i for d, i in enumerate(at)]]
     )
+    builder().scope.memo["flipped", result] = x, turned if result is not x else ()
+    return result
 
 
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:

@@ -144,7 +144,7 @@ _OWN: dict[Any, Callable[..., Any]] = {
 
 # The ops whose decompositions test/sweeps/torch_ops.py or a test has compared with eager mode.
 _SWEPT = """
-_batch_norm_with_update_functional _chunk_cat _euclidean_dist _log_softmax
+_batch_norm_with_update_functional _chunk_cat _euclidean_dist
 _log_softmax_backward_data _native_batch_norm_legit _native_batch_norm_legit_functional
 _prelu_kernel _prelu_kernel_backward _safe_softmax _softmax_backward_data _unsafe_masked_index
 _unsafe_masked_index_put_accumulate _weight_norm_interface addcdiv addcmul addr alias_copy aminmax
@@ -157,11 +157,10 @@ index_add index_copy index_fill isin isinf isnan isneginf isposinf ldexp leaky_r
 leaky_relu_backward lerp linalg_cross linalg_vector_norm linspace log_sigmoid_backward
 log_sigmoid_forward logaddexp logaddexp2 logit logspace logsumexp max_pool2d_with_indices_backward
 max_unpool2d max_unpool3d mish mse_loss mse_loss_backward nan_to_num nansum narrow_copy
-native_batch_norm_backward native_dropout_backward native_group_norm native_layer_norm
+native_batch_norm_backward native_dropout_backward native_group_norm
 native_layer_norm_backward nll_loss2d_backward nll_loss2d_forward nll_loss_backward nll_loss_forward
-norm permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad1d reflection_pad2d
-reflection_pad2d_backward reflection_pad3d renorm replication_pad1d replication_pad2d
-replication_pad3d rot90 rsub select_backward sgn sigmoid_backward sinc slice_backward smooth_l1_loss
+norm permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad2d_backward renorm
+rot90 rsub select_backward sgn sigmoid_backward sinc slice_backward smooth_l1_loss
 smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward softplus softplus_backward
 special_entr special_xlog1py split_with_sizes_copy squeeze_copy stack std std_mean t_copy
 tanh_backward threshold threshold_backward trace transpose_copy tril tril_indices triu triu_indices

@@ -13,7 +13,7 @@ from ..arrays.control import either, repeat_while
 from ..arrays.lifting import as_condition
 from ..arrays.scalars import Scalar
 from ..arrays.tensors import Tensor, from_scalar, size_of
-from .indexing import top_k
+from .indexing import top_k_op
 from .reductions import dynamic_reduce_window
 from .table import Statement, rule
 
@@ -90,7 +90,7 @@ _CUSTOM_CALLS = {
     "annotate_device_placement": _unchanged,
     "shape_assertion": _shape_assertion,
     "stablehlo.dynamic_reduce_window": dynamic_reduce_window,
-    "stablehlo.dynamic_top_k": top_k,
+    "stablehlo.dynamic_top_k": top_k_op,
 }
 
 

@@ -13,9 +13,10 @@ from ..arrays.control import visit
 from ..arrays.dtypes import INT32, INT64
 from ..arrays.nests import cast, compute
 from ..arrays.scalars import Constant, Scalar, where
-from ..arrays.sequences import sorted_order, take_along
 from ..arrays.sizes import Extent, all_of, as_scalar
 from ..arrays.tensors import Index, Shape, Tensor, size_of, sizes_of
+from ..ops.indexing import take_along
+from ..ops.sorting import sorted_order, top_k
 from .elementwise import in_total_order
 from .shapes import clamped_starts, signed_index
 from .table import Statement, rule
@@ -132,7 +133,9 @@ def _sort(op: Statement, *operands: Tensor) -> list[Tensor]:
 
 
 @rule("chlo.top_k")
-def top_k(op: Statement, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
-    axis, k = x.rank - 1, op.integer("k") if count is None else size_of(count)
-    order = sorted_order(x.shape, axis, lambda a, b: in_total_order(x[a]) > in_total_order(x[b]), k)
-    return [take_along(x, axis, order), cast(order, INT32)]
+def top_k_op(op: Statement, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
+    k = op.integer("k") if count is None else size_of(count)
+    values, order = top_k(
+        x, x.rank - 1, k, True, lambda a, b: in_total_order(a) < in_total_order(b)
+    )
+    return [values, cast(order, INT32)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,47 +14,36 @@ from ..arrays import views
 from ..arrays.control import visit
 from ..arrays.dtypes import INT64, DType, is_float, wide
 from ..arrays.nests import Indices, accumulate, cast
-from ..arrays.products import (
-    Labelled,
-    Window,
-    contract,
-    convolve,
-    flat_position,
-    spread_out,
-    sum_type,
-)
 from ..arrays.scalars import Constant, Scalar, where
-from ..arrays.sequences import running
-from ..arrays.sizes import all_of, as_scalar, clamp, product
+from ..arrays.sizes import as_scalar, clamp, maximum, product
 from ..arrays.tensors import Shape, Tensor, full, sizes_of, zeros
-from .elementwise import FORMULAS
+from ..ops.convolution import convolve, convolve_transposed
+from ..ops.padding import spread_out
+from ..ops.products import Factor, contract
+from ..ops.reductions import Reduction, running, running_type
+from ..ops.windows import Slide, Windows, flat_position
 from .table import Statement, dtype_of, rule
+
+_PLAIN = {"stablehlo.add": operator.add, "stablehlo.multiply": operator.mul}
 
 
 class _Reducer:
-    """The region of a reduction. A plain sum or product may be kept in a wider type."""
+    """The region of a reduction. A plain sum or product is kept in the type that `kept` gives."""
 
-    def __init__(self, op: Statement, region: Region, starts: Sequence[Tensor], reduced: Shape):
+    def __init__(self, op: Statement, region: Region, starts: Sequence[Tensor], kept: Any = wide):
         self.op, self.region = op, region
         self.dtypes: list[Any] = [dtype_of(each) for each in op.op.result_types]
         first, *others = region.block.ops
-        name = name_of(first).removeprefix("stablehlo.")
         is_plain = len(others) == len(starts) == 1 and set(first.operands) == set(region.block.args)
-        self.formula = FORMULAS[name] if is_plain and name in ("add", "multiply") else None
-        kept = [sum_type(self.dtypes[0], reduced)] if self.formula else self.dtypes
-        self.starts = [each.item().cast(dtype) for each, dtype in zip(starts, kept, strict=True)]
+        self.formula = _PLAIN.get(name_of(first)) if is_plain else None
+        dtypes = map(kept, self.dtypes) if self.formula else self.dtypes
+        self.starts = [each.item().cast(dtype) for each, dtype in zip(starts, dtypes, strict=True)]
 
     def step(self, sofar: Sequence[Scalar], elements: Sequence[Scalar]) -> list[Scalar]:
         elements = [new.cast(old.dtype) for new, old in zip(elements, sofar, strict=True)]
         if self.formula:
             return [self.formula(*sofar, *elements)]
         return self.op.on_scalars(self.region, *sofar, *elements)
-
-    def over(self, shape: Shape, reduced: Shape, elements: Any) -> list[Tensor]:
-        def step(at: Indices, position: Indices, *sofar: Scalar) -> list[Scalar]:
-            return self.step(sofar, elements(at, position))
-
-        return self.rounded(accumulate([full(shape, each) for each in self.starts], reduced, step))
 
     def rounded(self, results: Sequence[Tensor]) -> list[Tensor]:
         return list(map(cast, results, self.dtypes))
@@ -72,15 +62,15 @@ def _reduce(op: Statement, *operands: Tensor) -> list[Tensor] | None:
     if _has_complex(*operands):
         return None
     inputs, starts = _halves(operands)
-    shape, axes = inputs[0].shape, sorted(op.integers("dimensions"))
-    kept = [d for d in range(len(shape)) if d not in axes]
+    shape, axes = inputs[0].shape, op.integers("dimensions")
+    reducer = _Reducer(op, op.op.regions[0], starts)
 
-    def elements(at: Indices, position: Indices) -> list[Scalar]:
-        index = dict(zip([*kept, *axes], [*at, *position], strict=True))
-        return [x[[index[d] for d in range(x.rank)]] for x in inputs]
+    def step(at: Indices, _: Indices, *sofar: Scalar) -> list[Scalar]:
+        return reducer.step(sofar, [x[at] for x in inputs])
 
-    reducer = _Reducer(op, op.op.regions[0], starts, [shape[d] for d in axes])
-    return reducer.over([shape[d] for d in kept], [shape[d] for d in axes], elements)
+    results = reducer.rounded(Reduction(shape, axes).run(reducer.starts, step))
+    kept = [extent for d, extent in enumerate(shape) if d not in axes]
+    return [views.reshape(each, kept) for each in results]
 
 
 @rule("reduce_window")
@@ -104,7 +94,7 @@ def _over_windows(
     if _has_complex(*operands):
         return None
     (inputs, starts), (taps, strides, steps, dilations, padding) = _halves(operands), settings
-    lows, highs, reducer = padding[::2], padding[1::2], _Reducer(op, region, starts, taps)
+    lows, highs = padding[::2], padding[1::2]
     shape, long = inputs[0].shape, [d for d, extent in enumerate(taps) if extent != 1]
     if len(long) == 1 and all(each == 1 for each in (*strides, *steps, *dilations)):
         # JAX writes a running total as windows over all that came before, which is quadratic.
@@ -112,34 +102,34 @@ def _over_windows(
         reach = views.replaced(none, axis, shape[axis] - 1)
         is_backward = (*lows, *highs) == (*none, *reach)
         if taps[axis] == shape[axis] and (is_backward or (*lows, *highs) == (*reach, *none)):
+            scan = _Reducer(op, region, starts, running_type)
 
-            def step(at: Indices, *sofar: Scalar) -> list[Scalar]:
-                return reducer.step(sofar, [x[at] for x in inputs])
+            def advance(at: Indices, *sofar: Scalar) -> list[Scalar]:
+                return scan.step(sofar, [x[at] for x in inputs])
 
-            return reducer.rounded(running(shape, axis, reducer.starts, step, is_backward))
-    pairs = zip(inputs, starts, strict=True)
-    padded = [spread_out(x, lows, highs, steps, start.item()) for x, start in pairs]
-    window = Window(strides, dilations)
-    return reducer.over(
-        window.places(padded[0].shape, taps),
-        taps,
-        lambda at, tap: [x[window.source(at, tap)] for x in padded],
-    )
+            return running(shape, axis, scan.starts, scan.dtypes, advance, is_backward)
+    reducer, fillers = _Reducer(op, region, starts), [each.item() for each in starts]
+    inputs = [spread_out(x, steps, filler) for x, filler in zip(inputs, fillers, strict=True)]
+    windows = Windows(list(map(Slide, inputs[0].shape, taps, strides, dilations, lows, highs)))
+    readers = list(map(windows.reader, inputs, fillers))
+
+    def step(at: Indices, tap: Indices, *sofar: Scalar) -> list[Scalar]:
+        return reducer.step(sofar, [read(at, tap) for read in readers])
+
+    results = [full(windows.counts, start) for start in reducer.starts]
+    return reducer.rounded(accumulate(results, taps, step))
 
 
 @rule("select_and_scatter")
 def _select_and_scatter(op: Statement, x: Tensor, source: Tensor, start: Tensor) -> Tensor:
     """The gradient of a pooling. The padding is never selected."""
     (select, scatter), ones = op.op.regions, [1] * x.rank
-    window, taps = (
-        Window(op.integers("window_strides", ones), ones),
-        op.integers("window_dimensions", ones),
-    )
+    taps, strides = op.integers("window_dimensions", ones), op.integers("window_strides", ones)
     lows = op.integers("padding", [0, 0] * x.rank)[::2]
+    windows = Windows(list(map(Slide, x.shape, taps, strides, ones, lows)))
 
     def choose(at: Indices, tap: Indices, best: Scalar, chosen: Scalar) -> list[Scalar]:
-        place = [i - low for i, low in zip(window.source(at, tap), lows, strict=True)]
-        is_inside = all_of((i >= 0) & (i < n) for i, n in zip(place, x.shape, strict=True))
+        place, is_inside = windows.place(at, tap)
         place = [clamp(i, 0, n - 1) for i, n in zip(place, x.shape, strict=True)]
         wins = ((chosen < 0) | ~op.on_scalars(select, best, x[place])[0]) & is_inside
         position = as_scalar(flat_position(place, x.shape))
@@ -172,7 +162,7 @@ def _dot(op: Statement, x: Tensor, y: Tensor) -> Tensor | None:
     ours, theirs = range(x.rank), [shared.get(d, x.rank + d) for d in range(y.rank)]
     kept = [*batch, *(label for label in (*ours, *theirs) if label not in shared.values())]
     dtype = _product_type(op, x, y)
-    return cast(contract(cast(x, dtype), ours, cast(y, dtype), theirs, kept), op.dtype)
+    return cast(contract([Factor(x, ours, dtype), Factor(y, theirs, dtype)], kept), op.dtype)
 
 
 def _labels(spatial: Sequence[int], **others: int) -> list[Any]:
@@ -198,27 +188,39 @@ def _convolution(op: Statement, x: Tensor, w: Tensor, given: Tensor | None = Non
         batch=n.output_batch_dimension,
         filter=n.output_feature_dimension,
     )
-    ones = [1] * (x.rank - 2)
+    by_channel, by_batch = op.integer("feature_group_count"), op.integer("batch_group_count")
+    image = Factor(_batch_to_channels(x, of_x, by_batch), of_x, _product_type(op, x, w))
+    ones, space = [1] * (x.rank - 2), n.kernel_spatial_dimensions
     padding = op.integers("padding", [0, 0] * len(ones))
     padding = padding if given is None else sizes_of(views.flatten(given))
+    strides, steps = op.integers("window_strides", ones), op.integers("lhs_dilation", ones)
+    extents, taps = [image.extents[d] for d in range(len(ones))], [w.shape[d] for d in space]
+    settings = taps, strides, op.integers("rhs_dilation", ones), padding[::2], padding[1::2]
+    spread = [maximum((n - 1) * step + 1, 0) for n, step in zip(extents, steps, strict=True)]
+    windows = Windows(list(map(Slide, spread, *settings)))
+    # With its input spread out, it is a transposed convolution by the reversed weights.
+    is_transposed = steps != ones
+    reversals = zip(space, op.integers("window_reversal", [0] * len(ones)), strict=True)
+    w = views.flip(w, [d for d, is_reversed in reversals if bool(is_reversed) != is_transposed])
+    weights = Factor(w, of_weights, image.dtype).in_groups("filter", by_channel * by_batch)
+    if not is_transposed:
+        return cast(convolve(image, weights, None, windows, of_result), op.dtype)
+    slides = []
+    for s, count, step, extent in zip(windows.slides, windows.counts, steps, extents, strict=True):
+        whole = maximum((count - 1) * s.stride + 1, 0)
+        slides.append(Slide(whole, s.taps, step, s.dilation, s.span - 1 - s.low, count=extent))
+    sums = convolve_transposed(image, weights, None, Windows(slides), of_result)
+    sizes = dict(zip(of_result, sums.shape, strict=True)) | dict(enumerate(windows.counts))
+    apart = [strides[label] if isinstance(label, int) else 1 for label in of_result]
+    return cast(views.extract(sums, [0] * x.rank, list(sizes.values()), apart), op.dtype)
 
-    def for_x(values: Shape, other: int) -> list[Any]:
-        return [values[label] if isinstance(label, int) else other for label in of_x]
 
-    steps = for_x(op.integers("lhs_dilation", ones), 1)
-    x = spread_out(x, for_x(padding[::2], 0), for_x(padding[1::2], 0), steps, Constant(0, x.dtype))
-    reversals = zip(n.kernel_spatial_dimensions, op.integers("window_reversal"), strict=False)
-    w = views.flip(w, [d for d, is_reversed in reversals if is_reversed])
-    window = Window(op.integers("window_strides", ones), op.integers("rhs_dilation", ones))
-    places = window.places(
-        [x.shape[d] for d in n.input_spatial_dimensions],
-        [w.shape[d] for d in n.kernel_spatial_dimensions],
-    )
-    by_channel, by_batch = op.integer("feature_group_count"), op.integer("batch_group_count")
-    extents: dict[Any, Any] = dict(enumerate(places))
-    extents["batch"] = x.shape[n.input_batch_dimension] // by_batch
-    extents["filter"] = w.shape[n.kernel_output_feature_dimension]
-    start = zeros([extents[label] for label in of_result], _product_type(op, x, w))
-    tensors = Labelled(x, of_x), Labelled(w, of_weights), Labelled(start, of_result)
-    grouped_by = "batch" if by_batch > 1 else "channel"
-    return cast(convolve(*tensors, window, by_channel * by_batch, grouped_by), op.dtype)
+def _batch_to_channels(x: Tensor, labels: list[Any], groups: int) -> Tensor:
+    """Turns groups of the batch, as the gradient of a grouped convolution has, into channels."""
+    if groups == 1:
+        return x
+    batch, channel = labels.index("batch"), labels.index("channel")
+    shape = views.replaced(x.shape, batch, x.shape[batch] // groups)
+    split = views.reshape(x, (*shape[:batch], groups, *shape[batch:]))
+    moved = views.move_axis(split, batch, channel)
+    return views.reshape(moved, views.replaced(shape, channel, groups * shape[channel]))

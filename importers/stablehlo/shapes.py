@@ -11,10 +11,10 @@ from ..arrays.checks import require_extents, require_fit
 from ..arrays.dtypes import INT64
 from ..arrays.lifting import as_size
 from ..arrays.nests import compute
-from ..arrays.products import spread_out
 from ..arrays.scalars import Constant, Scalar
 from ..arrays.sizes import Extent, as_scalar, ceil_div, clamp
 from ..arrays.tensors import Shape, Tensor, constant, from_scalar, full, sizes_of
+from ..ops.padding import spread_out
 from .table import Statement, rule
 
 
@@ -96,7 +96,8 @@ def _slice(op: Statement, x: Tensor, *given: Tensor) -> Tensor:
 def _pad(op: Statement, x: Tensor, value: Tensor, *given: Tensor) -> Tensor:
     names = ("edge_padding_low", "edge_padding_high", "interior_padding")
     lows, highs, gaps = _lists(op, given, *names)
-    return spread_out(x, lows, highs, [gap + 1 for gap in gaps], value.item())
+    spread = spread_out(x, [gap + 1 for gap in gaps], value.item())
+    return views.pad(spread, lows, highs, value.item())
 
 
 def signed_index(index: Scalar) -> Scalar:

@@ -97,7 +97,7 @@ def test_a_unet():
     channels = [(3, 4), (4, 8), (8, 16), (16, 8), (16, 8), (12, 2)]
     program = check(unet, [floats(3, 3, *pair) / 6 for pair in channels], floats(2, 16, 16, 3))
     concats = str(program.explain()).split("abut.concat")[1:]
-    assert len(concats) == 2
+    assert len(concats) == 2 + 3  # The transposed convolution joins its four phases.
     assert all("copied" not in "".join(op.split("\n")[1:3]) for op in concats)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....core.diagnostics import Error
-from ...arrays.checks import require, require_fit, unify
+from ...arrays.checks import require, require_fit, unify, unify_shapes
 from ...arrays.control import repeat
 from ...arrays.dtypes import FLOAT32, INT64, wide
 from ...arrays.lifting import as_size
@@ -25,14 +25,13 @@ from ...arrays.views import (
     unsqueeze,
     update,
 )
+from ...ops.indexing import gather
+from ...ops.normalization import normalize
+from ...ops.products import Factor, multiply
+from ...ops.reductions import softmax
 from ..table import MICROSOFT, Node, one_of, refuse, rule
 from .fused_quantized import matmul_integer_to_float
-from .gathers import gather
-from .normalization import normalize
-from .products import Factor, multiply
-from .reductions import softmax
 from .rotary import as_heads, consecutive, joined_heads, rotated
-from .scatters import unify_shapes
 
 _Adjust = Callable[..., Scalar]
 """Takes a score, and its batch, head, query and key."""

@@ -13,12 +13,12 @@ from ...arrays.scalars import Constant, Scalar, where
 from ...arrays.sizes import Extent, as_scalar, ceil_div, product
 from ...arrays.tensors import Shape, Tensor, full
 from ...arrays.views import narrow, pad, reshape
+from ...ops.indexing import gather
+from ...ops.products import start_from
+from ...ops.reductions import Reduction
 from ..files import unpack
 from ..table import MICROSOFT, one_of, refuse, rule
-from .gathers import gather
-from .products import start_from
 from .quantized import dequantize
-from .reductions import Reduction
 
 _INT8_ACTIVATIONS = 4
 """The `accuracy_level` that allows them."""

@@ -15,9 +15,9 @@ from ...arrays.scalars import Constant
 from ...arrays.sizes import Condition, Extent, as_scalar, choose, maximum, proved
 from ...arrays.tensors import Tensor, constant, empty, from_scalar, size_of
 from ...arrays.views import concat, flatten, flip, move_axis, reshape, select, unsqueeze, update
+from ...ops.indexing import checked_position
 from ..sequences import Ragged, joined_outline, ragged
 from ..table import Node, refuse, rule
-from .gathers import checked_position
 
 Outlines = Sequence[Outline | None]
 

@@ -12,10 +12,11 @@ from ...arrays.scalars import Scalar
 from ...arrays.sizes import Extent
 from ...arrays.tensors import Tensor, zeros
 from ...arrays.views import move_axis, narrow, reshape
+from ...ops.indexing import gather
+from ...ops.normalization import normalize
 from ..table import MICROSOFT, Node, one_of, rule
 from .activations import swish
-from .gathers import gather
-from .normalization import group_normalization, normalize
+from .normalization import group_normalization
 
 
 def _sum_into(x: Tensor, *others: Tensor | None) -> Tensor:

@@ -11,6 +11,7 @@ from ...arrays.scalars import Constant, Scalar, where
 from ...arrays.sizes import product
 from ...arrays.tensors import Tensor, full
 from ...arrays.views import concat, move_axis, reshape, transpose
+from ...ops.reductions import softmax
 from ..table import MICROSOFT, rule
 from .activations import leaky_relu, sigmoid
 from .fused_normalization import embed_layer_normalization
@@ -26,7 +27,7 @@ from .quantized import (
     restored_value,
 )
 from .recurrent import lstm
-from .reductions import softmax, softmax_axes
+from .reductions import softmax_axes
 
 
 @rule("QGemm", domain=MICROSOFT)

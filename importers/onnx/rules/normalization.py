@@ -1,68 +1,23 @@
-"""Normalizations. The variance is a mean of squared differences, which cannot cancel."""
+"""Normalizations."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from ...arrays.checks import require_fit, unify
+from ...arrays.checks import unify
 from ...arrays.dtypes import wide
-from ...arrays.nests import Indices, cast, compute, elementwise, summed
+from ...arrays.nests import cast, elementwise, summed
 from ...arrays.scalars import Constant, Scalar, where
-from ...arrays.sizes import Extent, as_scalar
 from ...arrays.tensors import Tensor, zeros
 from ...arrays.views import pad, replaced, reshape
+from ...ops.normalization import normalize, standardized
+from ...ops.reductions import Reduction
 from ..files import dtype_of
 from ..table import one_of, rule
-from .reductions import Reduction
-
-
-def _moments(x: Tensor, axes: Sequence[int], centered: bool = True) -> tuple[Tensor | None, Tensor]:
-    """The mean and the variance, or else no mean and the mean square."""
-    over, dtype = Reduction(x.shape, axes), wide(x.dtype)
-    mean = over.mean(x) if centered else None
-
-    def square(at: Indices, own: Indices) -> Scalar:
-        return (x[at].widen() - mean[own] if mean else x[at].widen()) ** 2
-
-    squares = over.sum(dtype, square)
-    return mean, elementwise(lambda total: total / as_scalar(over.count, dtype), squares)
-
-
-def _scaled(
-    x: Tensor, mean: Tensor | None, factor: Tensor, scale: Tensor | None, bias: Tensor | None
-) -> Tensor:
-    """(x - mean) * factor * scale + bias."""
-    for each in filter(None, (scale, bias)):
-        require_fit(each.shape, x.shape)
-
-    def element(*at: Extent) -> Scalar:
-        def read(operand: Tensor) -> Scalar:
-            return operand.spread(at, x.shape).cast(wide(x.dtype))
-
-        value = (read(x) - read(mean) if mean else read(x)) * read(factor)
-        value = value * read(scale) if scale else value
-        return (value + read(bias) if bias else value).cast(x.dtype)
-
-    return compute(x.shape, element)
-
-
-def normalize(
-    x: Tensor,
-    axes: Sequence[int],
-    epsilon: float,
-    scale: Tensor | None,
-    bias: Tensor | None,
-    centered: bool = True,
-) -> tuple[Tensor, Any, Tensor]:
-    """Also gives the mean and the inverse of the standard deviation."""
-    mean, variance = _moments(x, axes, centered)
-    inverse = elementwise(lambda v: 1 / (v + epsilon).call("sqrt"), variance)
-    return _scaled(x, mean, inverse, scale, bias), mean, inverse
 
 
 def per_channel(vector: Tensor, x: Tensor) -> Tensor:
-    """So that it broadcasts along axis 1."""
+    """Reshapes a vector so that it broadcasts along axis 1 of `x`."""
     if x.rank > 1:
         unify(vector.shape[0], x.shape[1], "has {} parameters for {} channels")
     return reshape(vector, [*vector.shape, *[1] * (x.rank - 1 - vector.rank)])
@@ -124,8 +79,9 @@ def batch_normalization(
     """Without `spatial`, the parameters just have more dimensions."""
     running, dtype = [], wide(x.dtype)
     if training_mode:
-        current: Any = _moments(x, [0, *range(2, x.rank)])
-        current = [reshape(each, mean.shape) for each in current]
+        over = Reduction(x.shape, [0, *range(2, x.rank)])
+        center = over.mean(x)
+        current = [reshape(each, mean.shape) for each in (center, over.mean_square(x, center))]
 
         def blend(old: Scalar, new: Scalar) -> Scalar:
             return (old.cast(dtype) * momentum + new * (1 - momentum)).cast(old.dtype)
@@ -138,7 +94,7 @@ def batch_normalization(
 
     factor = elementwise(gain, scale, variance)
     mean, factor, bias = (per_channel(each, x) for each in (mean, factor, bias))
-    return [_scaled(x, mean, factor, None, bias), *running]
+    return [standardized(x, mean, factor, None, bias), *running]
 
 
 @rule("LpNormalization")

@@ -12,11 +12,11 @@ from ...arrays.scalars import Scalar, where
 from ...arrays.sizes import Extent, ceil_div, product
 from ...arrays.tensors import Tensor
 from ...arrays.views import replaced, reshape, unsqueeze
+from ...ops.products import Factor, multiply
+from ...ops.reductions import Reduction
 from ..files import NARROW_TYPES, byte_type, dtype_of
 from ..table import MICROSOFT, rule
-from .convolution import convolve
-from .products import Factor, multiply
-from .reductions import Reduction
+from .convolution import convolved
 
 
 def _with_parameters(
@@ -123,10 +123,14 @@ def for_rows(parameter: Tensor | None) -> Tensor | None:
     return parameter
 
 
+def _integers(x: Tensor, zero: Tensor | None) -> Factor:
+    return Factor(x, sum_type=INT32, zero=zero)
+
+
 def integer_product(
     a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None, **options: Any
 ) -> Tensor:
-    return multiply(Factor(a, for_rows(a_zero), True), Factor(b, b_zero, True), **options)
+    return multiply(_integers(a, for_rows(a_zero)), _integers(b, b_zero), **options)
 
 
 @rule("MatMulInteger")
@@ -179,7 +183,7 @@ def _integer_convolution(
     x: Tensor, w: Tensor, x_zero: Any, w_zero: Any, bias: Any, attributes: Any
 ) -> Tensor:
     w_zero = w_zero and reshape(w_zero, [product(w_zero.shape), *[1] * (w.rank - 1)])
-    return convolve(Factor(x, x_zero, True), Factor(w, w_zero, True), bias, **attributes)
+    return convolved(_integers(x, x_zero), _integers(w, w_zero), bias, **attributes)
 
 
 @rule("QLinearConv")

@@ -15,9 +15,9 @@ from ...arrays.nests import cast, compute, elementwise, summed
 from ...arrays.scalars import Constant, where
 from ...arrays.sizes import refuted
 from ...arrays.tensors import Shape, Tensor, dynamic_extents, full, tensor_type, zeros
+from ...ops.reductions import cumulative, softmax
 from ..files import dtype_of
 from ..table import Node, rule
-from .reductions import running_sum, softmax
 
 
 def _draw(name: str, model: Tensor | Shape, dtype: DType, key: Any, **parameters: float) -> Tensor:
@@ -75,7 +75,7 @@ def multinomial(
     logits: Tensor, *, dtype: int, sample_size: int, seed: float | None = None, node: Node
 ) -> Tensor:
     (batch, classes), element = logits.shape, dtype_of(dtype)
-    bounds = running_sum(softmax(cast(logits, FLOAT64), [1]), 1)
+    bounds = cumulative(softmax(cast(logits, FLOAT64), [1]), 1)
     draws = _fractions([batch, sample_size], node, seed)
 
     def is_past(at: Any, position: Any) -> Any:

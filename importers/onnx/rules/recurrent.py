@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....core.diagnostics import Error
+from ...arrays.checks import unify_shapes
 from ...arrays.control import repeat
 from ...arrays.dtypes import INT64, wide
 from ...arrays.nests import Indices, cast, compute, summed
@@ -16,7 +17,6 @@ from ...arrays.tensors import Tensor, empty, zeros
 from ...arrays.views import narrow, reshape, transpose, unsqueeze, update
 from ..table import option, rule
 from .activations import ACTIVATIONS
-from .scatters import unify_shapes
 
 _Cell = Callable[..., Sequence[Tensor]]
 """Takes a function that gives a step's input to the gates, and the state. Gives the next state."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...arrays.checks import require
+from ...arrays.checks import require, unify_shapes
 from ...arrays.nests import compute, elementwise
 from ...arrays.scalars import Scalar
 from ...arrays.sizes import Extent, as_scalar
@@ -16,9 +16,8 @@ from ...arrays.views import (
     split,
     transpose,
 )
+from ...ops.indexing import gather
 from ..table import MICROSOFT, one_of, rule
-from .gathers import gather
-from .scatters import unify_shapes
 
 
 def as_heads(x: Tensor, count: Extent) -> Tensor:

@@ -8,20 +8,19 @@ from functools import reduce
 from itertools import product as combinations
 from typing import Any
 
-from ...arrays.checks import require, require_extents, unify
+from ...arrays.checks import require, require_extents, unify, unify_shapes
 from ...arrays.control import visit
 from ...arrays.dtypes import BOOL, INT64, limits, real, wide
 from ...arrays.lifting import as_size
-from ...arrays.nests import Indices, cast, compute, summed
+from ...arrays.nests import Indices, cast, compute
 from ...arrays.scalars import Constant, Scalar, where
 from ...arrays.sizes import Extent, as_scalar, maximum, product
 from ...arrays.tensors import Tensor, empty, sizes_of
 from ...arrays.views import reshape, store
+from ...ops.products import Factor, multiply
 from ..table import one_of, option, rule
-from .products import start_from
 from .resize import cubic_weight, linear_weight
-from .scatters import unify_shapes
-from .windows import Windows
+from .windows import windows_of
 
 _Taps = list[tuple[Scalar, Scalar]]
 """Whole coordinates along one axis, as floats, each with its weight."""
@@ -126,29 +125,24 @@ def deform_conv(
     """Samples every tap of every window, and multiplies those by the weights."""
     (batch, channels, *extents), (filters, depth, *kernel) = x.shape, w.shape
     unify(channels, depth * group, "has {} channels, but weights for {}")
-    windows, rank, dtype = Windows(extents, kernel, **geometry), len(extents), wide(x.dtype)
+    windows, rank, dtype = windows_of(extents, kernel, **geometry), len(extents), wide(x.dtype)
     counts, shared = windows.counts, channels // offset_group
     shifts = reshape(offsets, [batch, offset_group, *kernel, rank, *counts])
     gains = mask and reshape(mask, [batch, offset_group, *kernel, *counts])
 
     def sample(n: Extent, g: Extent, c: Extent, *at: Extent) -> Scalar:
         tap, window, taps = at[:rank], at[rank:], []
-        for d, (i, axis) in enumerate(zip(windows.source(window, tap), windows.axes, strict=True)):
-            shift = shifts[n, g, *tap, d, *window].widen()
-            taps.append(_taps(as_scalar(i - axis.low, dtype) + shift))
+        for d, i in enumerate(windows.place(window, tap)[0]):
+            taps.append(_taps(as_scalar(i, dtype) + shifts[n, g, *tap, d, *window].widen()))
         value = reduce(operator.add, _terms(x, [n, g * shared + c], taps))
         return value * gains[n, g, *at].widen() if gains else value
 
     samples = compute([batch, offset_group, shared, *kernel, *counts], sample)
-    samples = reshape(samples, [batch, group, depth, *kernel, *counts])
-    weights = reshape(w, [group, filters // group, depth, *kernel])
-
-    def term(at: Indices, position: Indices) -> Scalar:
-        return samples[*at[:2], *position, *at[3:]] * weights[*at[1:3], *position].widen()
-
-    biases = bias and reshape(bias, [*weights.shape[:2], *[1] * rank])
-    start = start_from(biases, [batch, *weights.shape[:2], *counts], dtype)
-    return cast(reshape(summed(start, [depth, *kernel], term), [batch, filters, *counts]), x.dtype)
+    samples = reshape(samples, [batch, group, depth * product(kernel), product(counts)])
+    weights = reshape(w, [group, filters // group, samples.shape[2]])
+    biases = bias and reshape(bias, [*weights.shape[:2], 1])
+    sums = multiply(Factor(weights), Factor(samples), biases)
+    return cast(reshape(sums, [batch, filters, *counts]), x.dtype)
 
 
 def _pooled_regions(x: Tensor, shape: Sequence[Extent], cell: Callable[..., Scalar]) -> Tensor:

@@ -5,70 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from ...arrays.checks import assume
+from ...arrays.checks import unify_shapes
 from ...arrays.control import repeat, repeat_while, visit
-from ...arrays.dtypes import BOOL, FLOAT32, INT64, is_float
+from ...arrays.dtypes import BOOL, FLOAT32, INT64
 from ...arrays.lifting import as_size
-from ...arrays.nests import Indices, compute, elementwise, summed
+from ...arrays.nests import Indices, compute, elementwise
 from ...arrays.scalars import Constant, Scalar, where
-from ...arrays.sequences import Before, Position, first_in_order, sorted_order, take_along
 from ...arrays.sizes import Extent, as_scalar, maximum, minimum, product
-from ...arrays.tensors import Tensor, constant, empty, from_sizes, size_of, zeros
+from ...arrays.tensors import Tensor, empty, from_sizes, size_of
 from ...arrays.views import concat, flatten, move_axis, narrow, replaced, reshape, store
+from ...ops.indexing import gather, true_positions
+from ...ops.reductions import cumulative
+from ...ops.sorting import Before, first_in_order, is_less, top_k
 from ..table import rule
-from .gathers import gather
-from .reductions import running_sum
-from .scatters import unify_shapes
 
 _ZERO = Constant(0, INT64)
-
-
-def _count_of(scalar: Scalar) -> Extent:
-    count = as_size(scalar)
-    assume(count >= 0)
-    return count
-
-
-def _is_less(a: Scalar, b: Scalar) -> Scalar:
-    """A NaN is the greatest value."""
-    return (a < b) | (a.eq(a) & b.ne(b)) if is_float(a.dtype) else a < b
 
 
 def _by_value(value: Callable[[Scalar], Scalar], descending: bool) -> Before:
     def before(i: Scalar, j: Scalar) -> Scalar:
         a, b = (value(j), value(i)) if descending else (value(i), value(j))
-        return _is_less(a, b) | (~_is_less(b, a) & (i < j))
+        return is_less(a, b) | (~is_less(b, a) & (i < j))
 
     return before
 
 
 @rule("TopK")
-def top_k(
+def top_k_node(
     x: Tensor, k: Tensor | int, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> list[Tensor]:
-    def precedes(first: Position, second: Position) -> Scalar:
-        return _is_less(x[second], x[first]) if largest else _is_less(x[first], x[second])
-
-    indices = sorted_order(x.shape, x.axis(axis), precedes, size_of(k))
-    return [take_along(x, x.axis(axis), indices), indices]
-
-
-def true_positions(x: Tensor) -> Tensor:
-    """A row for each dimension, and a column for each element that is not zero."""
-    if x.is_small and x.numbers is not None:
-        return constant(np.array(np.nonzero(x.numbers), INT64))
-    counted = summed(zeros([], INT64), x.shape, lambda _, at: x[at].cast(BOOL).cast(INT64))
-    count = _count_of(counted.item())
-
-    def step(at: Indices, found: Tensor, next_free: Scalar) -> list[Any]:
-        for d, index in enumerate(at):
-            found = store(found, [d, next_free], as_scalar(index))
-        return [found, next_free + x[at].cast(BOOL).cast(INT64)]
-
-    # Each element is written, and is overwritten if it is zero. The last may need a spare column.
-    return narrow(visit(x.shape, [empty([x.rank, count + 1], INT64), _ZERO], step)[0], 1, 0, count)
+    return top_k(x, x.axis(axis), size_of(k), bool(largest))
 
 
 @rule("NonZero")
@@ -94,7 +60,7 @@ def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[Tensor]:
 
         def step(column: Extent, sign: Scalar) -> list[Scalar]:
             a, b = rows[i, column], rows[j, column]
-            own = _is_less(b, a).cast(INT64) - _is_less(a, b).cast(INT64)
+            own = is_less(b, a).cast(INT64) - is_less(a, b).cast(INT64)
             return [where(sign.eq(0), own, sign)]
 
         return repeat(rows.shape[1], [_ZERO], step)[0]
@@ -111,7 +77,7 @@ def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[Tensor]:
 
     (marks,) = repeat(total, [empty([total], INT64)], mark)
     starts = flatten(true_positions(marks))
-    groups = elementwise(lambda marked: marked - 1, running_sum(marks, 0))
+    groups = elementwise(lambda marked: marked - 1, cumulative(marks, 0))
     (count,) = starts.shape
     firsts = gather(order, starts)
     bounds = concat([starts, from_sizes([total])], 0)
@@ -195,4 +161,4 @@ def non_max_suppression(
         return empty([0, 3], INT64)
     room = empty([batch * classes * limit, 3], INT64)
     found, count = visit([batch, classes], [room, _ZERO], select)
-    return narrow(found, 0, 0, _count_of(count))
+    return narrow(found, 0, 0, maximum(as_size(count), 0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ....core.diagnostics import Error
-from ...arrays.checks import require, unify
+from ...arrays.checks import require, unify, unify_shapes
 from ...arrays.control import repeat
 from ...arrays.dtypes import BOOL, INT64
 from ...arrays.lifting import as_size
@@ -22,11 +22,10 @@ from ...arrays.tensors import (
     zeros,
 )
 from ...arrays.views import concat, flatten, narrow, replaced, reshape, split, unsqueeze, update
+from ...ops.indexing import checked_position
 from ..files import dtype_of
 from ..sequences import AnySequence, Listed, Ragged, ragged
 from ..table import Node, rule
-from .gathers import checked_position
-from .scatters import unify_shapes
 
 _MAX_LISTED = 256
 """A split into more parts is a loop."""

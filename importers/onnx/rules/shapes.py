@@ -15,6 +15,7 @@ from ...arrays.sizes import (
     as_scalar,
     choose,
     equal,
+    is_among,
     negation,
     poly_of,
     product,
@@ -51,10 +52,6 @@ def target_shape(shape: Tensor, node: Node) -> list[Extent]:
     ):
         unify(shape.shape[0], rank, "got {} sizes, but its result is declared with rank {}")
     return sizes_of(shape)
-
-
-def is_among(d: int, axes: Sequence[Extent]) -> Condition:
-    return negation(all_of(negation(equal(axis, d)) for axis in axes))
 
 
 def for_dimension(d: int, axes: Sequence[Extent], values: Shape, default: Extent) -> Extent:

@@ -23,7 +23,8 @@ from ...arrays.sizes import (
     proved,
 )
 from ...arrays.tensors import Tensor, sizes_of
-from ..table import Node, option, rule
+from ...ops.padding import BORDERS, pad_from_inside
+from ..table import Node, one_of, rule
 from .shapes import Integers, for_dimension, positive_axes
 
 _FAR = 10**9
@@ -111,18 +112,6 @@ def slice_(
     return compute(sizes, element)
 
 
-def _reflected(index: Extent, extent: Extent) -> Extent:
-    period = maximum(2 * extent - 2, 1)
-    return minimum(index % period, period - index % period)
-
-
-_SOURCES = {
-    "edge": lambda index, extent: clamp(index, 0, extent - 1),
-    "wrap": lambda index, extent: index % extent,
-    "reflect": _reflected,
-}
-
-
 @rule("Pad")
 def pad(
     x: Tensor, pads: Integers, value: Any = None, axes: Tensor | None = None, *, mode: str
@@ -140,23 +129,5 @@ def pad(
         if isinstance(value, Tensor) and 0 not in value.shape:
             filler = value.item()
         return views.pad(x, lows, highs, filler)
-    source = option("mode", mode, _SOURCES)
-    starts = [maximum(-low, 0) for low in lows]
-    kept = [e - s - maximum(-h, 0) for e, s, h in zip(x.shape, starts, highs, strict=True)]
-    for extent, size in zip(x.shape, kept, strict=True):
-        require(size >= 0, "cannot crop {} of {} elements", extent - size, extent)
-    x = views.extract(x, starts, kept)
-    for d in reversed(range(x.rank)):
-        low, high, extent = maximum(lows[d], 0), maximum(highs[d], 0), x.shape[d]
-        if low != 0 or high != 0:
-            require((extent > 0) | equal(low + high, 0), f"cannot {mode}-pad an empty axis")
-            borders = [_border(x, d, *span, source) for span in ((-low, low), (extent, high))]
-            x = views.concat([borders[0], x, borders[1]], d)
-    return x
-
-
-def _border(x: Tensor, axis: int, start: Extent, size: Extent, source: Any) -> Tensor:
-    def element(*at: Extent) -> Any:
-        return x[views.replaced(at, axis, source(start + at[axis], maximum(x.shape[axis], 1)))]
-
-    return compute(views.replaced(x.shape, axis, size), element)
+    one_of("mode", mode, *BORDERS)
+    return pad_from_inside(x, lows, highs, mode)

@@ -59,10 +59,6 @@ def _rounding(name: str) -> Callable[[Scalar], Scalar]:
     return lambda x: x.call(name) if is_float(x.dtype) else x
 
 
-def add(x: Scalar, y: Scalar) -> Scalar:
-    return x | y if x.dtype == BOOL else x + y
-
-
 def _sigmoid(x: Scalar) -> Scalar:
     return 1 / (1 + (-x).call("exp"))
 
@@ -181,7 +177,7 @@ for _name, _formula in _LOGIC.items():
 
 @rule("add", "prims.add")
 def _add(call: Call, x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
-    return each_element(call, lambda a, b, scale: add(a, b * scale), x, y, alpha)
+    return each_element(call, lambda a, b, scale: a + b * scale, x, y, alpha)
 
 
 @rule("sub", "prims.sub")

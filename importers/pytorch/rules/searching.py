@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,11 @@ from ...arrays.dtypes import INT64, limits, wide
 from ...arrays.lifting import as_size
 from ...arrays.nests import Indices, accumulate, cast, compute
 from ...arrays.scalars import Constant, Scalar, where
-from ...arrays.sequences import running, take_along
 from ...arrays.sizes import Extent, as_scalar, maximum
 from ...arrays.tensors import Shape, Tensor, full, zeros
-from .indexing import scatter
-from .pointwise import add, common_type
-from .reductions import reduce
+from ...ops.indexing import scatter, take_along
+from ...ops.reductions import Reduction, cumulative
+from .pointwise import common_type
 from .table import Call, Number, rule, scalar
 
 _MAX_HALVINGS = 48
@@ -67,22 +67,20 @@ def _runs(ends: Tensor, count: Extent) -> Tensor:
 
 @rule("repeat_interleave")
 def _repeat_interleave(call: Call, counts: Tensor, output_size: Extent | None) -> Tensor:
-    require(reduce(counts, [0], INT64, 0, Scalar.min).item() >= 0, "has a negative count")
-    total = as_size(reduce(counts, [0], INT64, 0, add).item())
-    (ends,) = running(
-        counts.shape, 0, [Constant(0, INT64)], lambda at, n: [n + counts[at].cast(INT64)]
-    )
-    return _runs(ends, maximum(total, 0))
+    counts, over = cast(counts, INT64), Reduction(counts.shape, [0])
+    require(over.min(counts).item() >= 0, "has a negative count")
+    return _runs(cumulative(counts, 0), maximum(as_size(over.total(counts).item()), 0))
 
 
 @rule("bincount")
 def _bincount(call: Call, x: Tensor, weights: Tensor | None, least: Extent) -> Tensor:
-    bins = maximum(as_size(reduce(x, [0], INT64, -1, Scalar.max).item()) + 1, least)
+    greatest = Reduction(x.shape, [0]).combined(x, -1, Scalar.max, INT64).item()
+    bins = maximum(as_size(greatest) + 1, least)
 
     def weight(at: Indices) -> Scalar:
         return Constant(1, INT64) if weights is None else weights[at]
 
-    return scatter(zeros([bins], call.dtype), x.shape, lambda at: [x[at]], weight, add)
+    return scatter(zeros([bins], call.dtype), x.shape, lambda at: [x[at]], weight, operator.add)
 
 
 @rule("_embedding_bag", "_embedding_bag_forward_only")
@@ -103,29 +101,20 @@ def _embedding_bag(
     owners = _runs(views.narrow(offsets, 0, 1, maximum(offsets.shape[0] - 1, 0)), indices.shape[0])
     neutral = limits(dtype)[0] if is_max else 0
 
-    def counts_in(i: Extent) -> Scalar:
-        return indices[i].cast(INT64).ne(padding)
+    def counts_in(at: Indices) -> Scalar:
+        return indices[at[0]].cast(INT64).ne(padding)
 
     def term(at: Indices) -> Scalar:
         value = table[indices[at[0]], at[1]].widen()
         value = value if weights is None else value * weights[at[0]].widen()
-        return where(counts_in(at[0]), value, neutral)
+        return where(counts_in(at), value, neutral)
 
     # One more bag takes what lies past the last offset.
-    start, combine = (
-        full([bags + 1, width], Constant(neutral, dtype)),
-        Scalar.max if is_max else add,
-    )
-    totals = scatter(
-        start, [*indices.shape, width], lambda at: [owners[at[0]], at[1]], term, combine
-    )
-    sizes = scatter(
-        zeros([bags + 1], dtype),
-        indices.shape,
-        lambda at: [owners[at]],
-        lambda at: counts_in(*at),
-        add,
-    )
+    start = full([bags + 1, width], Constant(neutral, dtype))
+    terms, combine = [*indices.shape, width], Scalar.max if is_max else operator.add
+    totals = scatter(start, terms, lambda at: [owners[at[0]], at[1]], term, combine)
+    sizes = zeros([bags + 1], dtype)
+    sizes = scatter(sizes, indices.shape, lambda at: [owners[at]], counts_in, operator.add)
 
     def result(bag: Extent, column: Extent) -> Scalar:
         total = totals[bag, column] / sizes[bag] if is_mean else totals[bag, column]

@@ -13,6 +13,7 @@ from ...arrays.dtypes import DType
 from ...arrays.scalars import Constant, Scalar
 from ...arrays.sizes import Extent, Size, as_scalar
 from ...arrays.tensors import Tensor
+from ...arrays.views import reshape
 from ..dtypes import dtype_of
 from ..symbols import TorchSymbols
 
@@ -74,3 +75,8 @@ def scalar(number: Number | Tensor, dtype: DType) -> Scalar:
 def axis_of(x: Tensor, dim: int) -> int:
     """PyTorch lets a tensor of rank 0 have the dimensions 0 and -1."""
     return dim % max(x.rank, 1)
+
+
+def as_lines(x: Tensor) -> Tensor:
+    """Gives a tensor of rank 0 that dimension."""
+    return x if x.rank else reshape(x, [1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ....core.diagnostics import Error
@@ -15,6 +16,7 @@ from ...arrays.scalars import where
 from ...arrays.sizes import Extent, as_scalar, choose, clamp, equal, maximum, product
 from ...arrays.tensors import Shape, Tensor, full, zeros
 from ...arrays.views import replaced
+from ...ops.padding import pad_from_inside
 from ..nodes import expression, memory_order
 from .table import Call, Number, axis_of, rule, scalar
 
@@ -171,10 +173,27 @@ def _roll(call: Call, x: Tensor, shifts: Shape, dims: Sequence[int]) -> Tensor:
     return x
 
 
+def _sides(x: Tensor, amounts: Shape) -> tuple[Shape, Shape]:
+    """PyTorch lists the amounts in pairs, from the last dimension on."""
+    backward = [*amounts, *[0] * (2 * x.rank - len(amounts))]
+    return backward[::2][::-1], backward[1::2][::-1]
+
+
 @rule("constant_pad_nd")
 def _pad(call: Call, x: Tensor, amounts: Shape, value: Number) -> Tensor:
-    backward = [*amounts, *[0] * (2 * x.rank - len(amounts))]
-    return views.pad(x, backward[::2][::-1], backward[1::2][::-1], scalar(value, x.dtype))
+    return views.pad(x, *_sides(x, amounts), scalar(value, x.dtype))
+
+
+def _pad_from_inside(mode: str, call: Call, x: Tensor, amounts: Shape) -> Tensor:
+    """Unlike ONNX, PyTorch crops last."""
+    lows, highs = ([maximum(amount, 0) for amount in side] for side in _sides(x, amounts))
+    starts = [maximum(-low, 0) for low in _sides(x, amounts)[0]]
+    return views.extract(pad_from_inside(x, lows, highs, mode), starts, call.shape)
+
+
+for _rank in (1, 2, 3):
+    rule(f"reflection_pad{_rank}d")(partial(_pad_from_inside, "reflect"))
+    rule(f"replication_pad{_rank}d")(partial(_pad_from_inside, "edge"))
 
 
 @rule("unfold")

@@ -1,45 +1,28 @@
-"""What goes along an axis one element after another: running totals and sorting."""
+"""Sorting, by a heap that holds only as many elements as are asked for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from .checks import require
-from .control import repeat, repeat_while, visit
-from .dtypes import INT64
-from .lifting import as_size
-from .nests import compute
-from .scalars import Constant, Scalar, where
-from .sizes import Extent, as_scalar, minimum
-from .tensors import Index, Shape, Tensor, empty
-from .views import replaced, reshape, store, update
+from ..arrays.checks import require
+from ..arrays.control import repeat, repeat_while, visit
+from ..arrays.dtypes import INT64, is_float
+from ..arrays.lifting import as_size
+from ..arrays.scalars import Constant, Scalar, where
+from ..arrays.sizes import Extent, as_scalar, minimum
+from ..arrays.tensors import Index, Shape, Tensor, empty
+from ..arrays.views import replaced, reshape, store, update
+from .indexing import take_along
 
 Position = tuple[Index, ...]
 Before = Callable[[Scalar, Scalar], Scalar]
 """A strict and total order on indices."""
 
 
-def running(
-    shape: Shape,
-    axis: int,
-    starts: Sequence[Scalar],
-    step: Callable[..., Sequence[Scalar]],
-    backward: bool = False,
-) -> list[Tensor]:
-    """The state after each element of each line. `step` takes a position and the state before."""
-    length, count = shape[axis], len(starts)
-
-    def along_line(line: tuple[Extent, ...], *tensors: Tensor) -> list[Tensor]:
-        def advance(i: Extent, *carried: Any) -> list[Any]:
-            at = (*line[:axis], length - 1 - i if backward else i, *line[axis:])
-            state = step(at, *carried[:count])
-            pairs = zip(carried[count:], state, strict=True)
-            return [*state, *(store(tensor, at, value) for tensor, value in pairs)]
-
-        return repeat(length, [*starts, *tensors], advance)[count:]
-
-    return visit(replaced(shape, axis), [empty(shape, each.dtype) for each in starts], along_line)
+def is_less(a: Scalar, b: Scalar) -> Scalar:
+    """The order of numbers, with a NaN as the greatest."""
+    return (a < b) | (a.eq(a) & b.ne(b)) if is_float(a.dtype) else a < b
 
 
 def _sift(heap: Tensor, size: Extent, place: Scalar, item: Scalar, before: Before) -> Tensor:
@@ -101,5 +84,13 @@ def sorted_order(
     return visit(replaced(shape, axis), [empty(replaced(shape, axis, count), INT64)], sort_line)[0]
 
 
-def take_along(x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    return compute(indices.shape, lambda *at: x[replaced(at, axis, indices[at])])
+def top_k(
+    x: Tensor, axis: int, count: Extent, largest: bool, less: Callable[..., Scalar] = is_less
+) -> list[Tensor]:
+    """The first `count` elements of each line in a stable sort, and their indices."""
+
+    def precedes(first: Position, second: Position) -> Scalar:
+        return less(x[second], x[first]) if largest else less(x[first], x[second])
+
+    order = sorted_order(x.shape, axis, precedes, count)
+    return [take_along(x, axis, order), order]
