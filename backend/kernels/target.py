@@ -50,7 +50,7 @@ class Target:
     fused_stores: int = 32
     unrolled_steps: int = 25
     """A reduction this short is an elementwise expression, which fuses with its neighbours."""
-    summed_terms: int = 256
+    summed_terms: int = 128
     """The most terms that a loop adds one after another, which bounds the error of a long sum."""
 
     block_rows: tuple[int, ...] = (6, 2, 1)
