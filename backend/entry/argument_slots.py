@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 
 from ...bridge.mlir import ir
-from ...core.polynomial import ZERO
+from ...core.polynomial import ZERO, Poly
 from ...core.signature import ArgumentSlot
 from ..kernels.ir.buffers import Buffer
 from ..kernels.ir.dependences import overlapping
-from ..kernels.ir.footprints import lie_in_a_row
+from ..kernels.ir.footprints import Footprint, lie_in_a_row
 from ..kernels.ir.nests import Nest
 from ..nests.segments import Segments
 from ..nests.views import Strided
@@ -25,15 +25,19 @@ def find_slots(
     """
     numbers = {view.buffer: i for i, view in enumerate(arguments)}
     nests = {op: nest for segment in segments.found for op, nest in segment.sources.items()}
-    writers: dict[Buffer, list[Nest]] = defaultdict(list)
-    for nest in nests.values():
-        for buffer in nest.written.buffers:
-            writers[buffer].append(nest)
-    are_apart = {
-        buffer: lie_in_a_row([w for nest in group for w in nest.writes if w.buffer is buffer])
-        for buffer, group in writers.items()
-        if buffer in results
-    }
+    sums = segments.views.sums
+
+    @cache
+    def writes_to(buffer: Buffer) -> tuple[dict[Footprint, Nest], bool]:
+        """Each write with its nest, and whether all of them provably lie apart."""
+        writes = {
+            _spelled_out(each, sums): nest
+            for nest in nests.values()
+            for each in nest.writes
+            if each.buffer is buffer
+        }
+        return writes, lie_in_a_row(list(writes))
+
     found: dict[int, tuple[ir.Operation, ArgumentSlot]] = {}
     for op, nest in nests.items():
         if op.name != "memref.copy" or op.block != block:
@@ -48,9 +52,22 @@ def find_slots(
         ]
         if source.offset != 0 or own != [(source.sizes[d], source.strides[d]) for d in wide]:
             continue
-        others = (w for other in writers[target.buffer] if other is not nest for w in other.writes)
-        if are_apart.get(target.buffer) or not any(overlapping(others, nest.writes)):
-            steps = iter(target.strides[d] for d in wide)
+        writes, are_apart = writes_to(target.buffer)
+        if are_apart or _writes_alone(nest, writes):
+            steps = iter(target.strides[d].substitute(sums) for d in wide)
             strides = tuple(ZERO if size == 1 else next(steps) for size in arguments[i].sizes)
-            found[i] = op, ArgumentSlot(results[target.buffer], target.offset, strides)
+            found[i] = (
+                op,
+                ArgumentSlot(results[target.buffer], target.offset.substitute(sums), strides),
+            )
     return found
+
+
+def _spelled_out(footprint: Footprint, sums: dict[str, Poly]) -> Footprint:
+    loops = {name: size.substitute(sums) for name, size in footprint.loops.items()}
+    return Footprint(footprint.access.substitute(sums), loops)
+
+
+def _writes_alone(nest: Nest, writes: dict[Footprint, Nest]) -> bool:
+    own = [each for each, writer in writes.items() if writer is nest]
+    return not any(overlapping((each for each in writes if each not in own), own))

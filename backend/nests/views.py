@@ -18,6 +18,7 @@ from .origins import Aliases, is_made_within, origins_of
 
 _DYNAMIC = ir.ShapedType.get_dynamic_size()
 _MAX_TERMS = 64
+_MAX_SUM_TERMS = 32
 _ASKED = "abut.asked"
 _TRACED_VIEWS = (*MEMREF_RESHAPES, "memref.subview", "memref.transpose")
 _Layout = tuple[Poly, tuple[Poly, ...], tuple[Poly, ...]]
@@ -94,6 +95,8 @@ class Views:
         """The value that is all of each buffer."""
         self.view_ops: set[ir.Operation] = set()
         """The ops that only make views, and so read and write nothing."""
+        self.sums: dict[str, Poly] = {}
+        """What each unknown that is short for a long sum stands for."""
         self._views: dict[ir.Value, Strided] = {}
         self._aliases, self._is_complete = Aliases(), False
         self._integers = {value: self._assumed(poly) for value, poly in premises.extents.items()}
@@ -116,7 +119,15 @@ class Views:
                 self._views[result] = view
                 self.view_ops.add(op)
         elif is_integer(type) and (poly := self._integer_of(op)):
-            self._integers.setdefault(result, poly)
+            self._integers.setdefault(result, self._shortened(result, poly))
+
+    def _shortened(self, value: ir.Value, poly: Poly) -> Poly:
+        """A long sum becomes an unknown, or each slot of a concat would name all those before."""
+        if len(poly.terms) <= _MAX_SUM_TERMS:
+            return poly
+        kind = NonNegative if at_most(ZERO, poly) or self._is_size(value) else Signed
+        self.sums[name := self.premises.splicer.word(value, kind)] = poly.substitute(self.sums)
+        return self._assumed(Poly.of(name))
 
     def _assumed(self, poly: Poly) -> Poly:
         return poly.substitute(self.premises.equal)

@@ -34,6 +34,8 @@ from .symbols import (
 )
 
 _BROADCAST = "cannot broadcast size {} with {}"
+_MAX_COMPARED = 16
+"""An extent is compared with at most so many, or a sum of many inputs would compare all pairs."""
 
 
 class MisfitError(Error):
@@ -159,4 +161,4 @@ def _never_leads(extent: Poly, others: frozenset[Poly]) -> bool:
     for path, follower, leaders in builder().followers:
         if follower == extent and leaders <= others and path in paths:
             return True
-    return any(is_nonnegative(other - extent) for other in others)
+    return len(others) <= _MAX_COMPARED and any(is_nonnegative(each - extent) for each in others)

@@ -1,12 +1,13 @@
 """Programs whose sizes are sums of many unknowns. The work is counted, not timed."""
 
+import cProfile
+import pstats
 import runpy
 from pathlib import Path
 
 import abut
 import numpy as np
 import pytest
-from abut.backend.kernels.ir.footprints import Footprint
 from abut.tools.opt import main
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -27,10 +28,25 @@ def test_the_addresses_of_a_dynamic_pad_do_not_multiply_out(programs, tmp_path, 
     np.testing.assert_array_equal(abut.compile(path)(x, 7.0, 1, -1, 0, 2, 0, 1, 1), expected)
 
 
-def test_the_slots_of_many_arguments_are_not_compared_in_pairs(programs, monkeypatch):
-    pairs, compare = [], Footprint.may_overlap
-    monkeypatch.setattr(Footprint, "may_overlap", lambda *two: pairs.append(two) or compare(*two))
-    program = abut.compile(programs["dynamic_widths"](40), backend="native-unfused", cache=False)
-    assert len(pairs) < 10 * 40
-    parts, (whole,) = program.allocate([(4, n) for n in range(1, 41)])
-    assert all(np.shares_memory(part, whole) for part in parts)
+def joined(count):
+    part, numbers = "tensor<?x?xf32>", range(count)
+    return f"""func.func @main({", ".join(f"%x{i}: {part}" for i in numbers)}) -> {part} {{
+      %r = abut.concat {", ".join(f"%x{i}" for i in reversed(numbers))} axis = 1
+        : ({", ".join([part] * count)}) -> {part}
+      return %r : {part}
+    }}"""
+
+
+def test_a_concat_of_many_dynamic_inputs_compiles_in_linear_work(monkeypatch):
+    monkeypatch.delenv("ABUT_CHECK_BUFFERS")
+    calls = []
+    for count in (2, 40, 120):  # The first one imports the compiler.
+        program = (profile := cProfile.Profile()).runcall(abut.compile, joined(count), cache=False)
+        calls.append(pstats.Stats(profile).total_calls)
+    assert calls[2] < 4.5 * calls[1]
+    arrays = [np.full((3, i % 4), i, np.float32) for i in range(count)]
+    np.testing.assert_array_equal(program(*arrays), np.hstack(arrays[::-1]))
+    parts, (whole,) = program.allocate([each.shape for each in arrays])
+    for part, array in zip(parts, arrays, strict=True):
+        part[...] = array
+    np.testing.assert_array_equal(whole, np.hstack(arrays[::-1]))

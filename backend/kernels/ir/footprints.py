@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from ....core.polynomial import Poly
+from ....core.polynomial import ZERO, Poly
 from .buffers import Access, Buffer
 from .variables import Loops, Parallel, at_most, bounds, magnitude, stays_within
 
@@ -45,7 +45,7 @@ class Footprint:
             address = self.access.address
             if modulus is not None:
                 whole = [name for name, s in self.strides.items() if s.exact_quotient(modulus)]
-                address = address.without(whole) - self.offset + self.offset.divide(modulus)[1]
+                address = address.without(whole) - self.offset + _remainder(self.offset, modulus)
             self._spans[modulus] = bounds(address, self.loops)
         return self._spans[modulus]
 
@@ -79,6 +79,12 @@ class Footprint:
             return None
         fits = all(stays_within(digit, self.loops, outer.loops[n]) for n, digit in digits.items())
         return digits if fits else None
+
+
+def _remainder(offset: Poly, modulus: Poly) -> Poly:
+    """Long division would make a negative number of an offset that is a part of a dynamic width."""
+    is_part = offset.constant is None and at_most(ZERO, offset) and at_most(offset, modulus)
+    return offset if is_part and offset != modulus else offset.divide(modulus)[1]
 
 
 def lie_in_a_row(footprints: list[Footprint]) -> bool:
