@@ -43,7 +43,7 @@ OPERATIONS: dict[str, Callable[..., int]] = {
     "ne": operator.ne,
     "select": lambda condition, a, b: a if condition else b,
 }
-"""By their names in the `arith` dialect. Sizes are far too small for a word's width to matter."""
+"""What each `arith` op computes. Sizes are far too small for a word's width to matter."""
 
 
 def extent_name(argument: int, dimension: int) -> str:

@@ -1,3 +1,5 @@
+"""Memory that vector code can read and write at full speed."""
+
 from __future__ import annotations
 
 import numpy as np

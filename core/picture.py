@@ -62,7 +62,7 @@ class _Picture:
         _add(self.svg, "text", label, x=_MARGIN, y=_CHART_TOP - 6, fill=_GREY)
 
     def labels(self, lane: list[BufferSpan], y: float) -> None:
-        """One for each run of equal buffers: the longest form that ends before the next run."""
+        """Labels each run of equal buffers, in the longest form that ends before the next run."""
         runs = [list(run) for _, run in groupby(lane, lambda span: span.type)]
         ends = [*(self.x(run[0].first) - 4 for run in runs[1:]), self.width]
         for (span, *repeats), end in zip(runs, ends, strict=True):

@@ -144,7 +144,7 @@ class Poly:
         return total
 
     def divide(self, divisor: Poly) -> tuple[Poly, Poly]:
-        """A quotient and a remainder, by long division."""
+        """The quotient and the remainder of a long division."""
         if not divisor.terms:
             return ZERO, self
         if (number := divisor.constant) is not None:

@@ -10,6 +10,7 @@ from typing import Any
 from . import diagnostics, explanation, formulas, signature, timeline
 from .polynomial import Poly
 
+_CONTAINERS = {"tuple": tuple, "dict": dict, "bytes": b64decode}
 _CLASSES = {
     name: kind
     for module in (diagnostics, explanation, formulas, signature, timeline)
@@ -45,14 +46,6 @@ def _plain(value: Any) -> Any:
 
 def _rebuilt(named: dict[str, Any]) -> Any:
     ((kind, items),) = named.items()
-    if kind == "bytes":
-        return b64decode(items)
     if kind == "Poly":
         return Poly({tuple(names): factor for names, factor in items})
-    return (
-        tuple(items)
-        if kind == "tuple"
-        else dict(items)
-        if kind == "dict"
-        else _CLASSES[kind](*items)
-    )
+    return _CONTAINERS[kind](items) if kind in _CONTAINERS else _CLASSES[kind](*items)

@@ -39,7 +39,7 @@ class SlotSpan:
 
 @dataclass
 class BufferSpan:
-    """Steps count the ops that read or write memory. A loop is one step."""
+    """The life of a buffer. Steps count the ops that touch memory, and a loop is one step."""
 
     type: str
     bytes: int | None

@@ -10,17 +10,17 @@ KEY_ARGUMENT = "abut.key"
 STATE = "abut.state"
 """The same number on an argument and a result pairs them: each step of a stream gets the last's."""
 WINDOW = "abut.window"
-"""On a state that became a buffer, a start and a length. It has the `axis`, any static `length`,
-`is_anchored` if the start is always 0, and `is_axis_first` if the axis is stored outermost."""
+"""Marks a state that became a buffer, a start and a length. It holds the `axis`, any static
+`length`, `is_anchored` if the start is always 0, and `is_axis_first` if the axis is outermost."""
 DEFAULTS = "abut.defaults"
-"""For each extent of a state that starts as zeros: an argument and its dimension, -1 and a size, or
--1 twice."""
+"""Gives the shape of a state that starts as zeros. Each extent is two numbers: an argument and its
+dimension, -1 and a size, or -1 twice if it is unknown."""
 INITIAL = "abut.initial"
 """The row-major bytes that a state of static shape starts from, if they are not zeros."""
 UNLISTED = "abut.unlisted"
 """On the result of a state that the model has no output for. A plain call leaves it out."""
 OVERWRITTEN = "abut.overwritten"
-"""On a state of which a step may overwrite a part."""
+"""Marks a state of which a step may overwrite a part."""
 WRITABLE = "bufferization.writable"
 
 # Attributes of an op of another dialect.

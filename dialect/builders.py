@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +29,7 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.rewriter import Rewriter
 
 from ..core.diagnostics import Error, note
 from ..core.dtypes import numpy_dtype
@@ -212,7 +212,8 @@ class _BuilderCall(Emitter):
         if op.parent is None:
             op.erase()
             raise RuleError("must be built inside `with abut.Function():` or an ImplicitBuilder")
-        with _undone_on_error(self.insert(op)):
+        self.insert(op)
+        try:
             if isinstance(op.prev_op, func.ReturnOp):
                 raise RuleError(_TOO_LATE)
             for i, operand in enumerate(self.values(op.operands)):
@@ -220,17 +221,10 @@ class _BuilderCall(Emitter):
                     raise RuleError(f"operand {i} belongs to another function", operand=i)
             if isinstance(op, AbutOp):
                 verify(op)
+        except Exception:
+            Rewriter.erase_op(op)
+            raise
         return op
-
-
-@contextmanager
-def _undone_on_error(op: Operation) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        op.detach()
-        op.erase()
-        raise
 
 
 def _function_of(node: Any) -> object:
@@ -255,7 +249,7 @@ def _mixed(items: Iterable[Any]) -> list[Mixed]:
 
 
 def uneven_sizes(tensor: SSAValue, count: int, axis: int, emit: Emitter) -> list[Mixed]:
-    """ONNX's rule since Split-18 (S6)."""
+    """The sizes of `count` parts by rule S6, which is ONNX's since Split-18."""
     rank = ranked(tensor.type, "operand 0", "S1", 0).get_num_dims()
     extent = emit.extents.extent(tensor, positive_axis(axis, rank, "S1"))
     if extent.constant is None:

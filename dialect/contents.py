@@ -85,7 +85,7 @@ class Contents:
 
 
 def whole_number(number: int, type: Attribute, emit: Emitter) -> SSAValue:
-    """In a signless integer, a float or a complex type."""
+    """Makes `number` in a signless integer, a float or a complex type."""
     if is_integer(type):
         return emit.constant(number, type)
     if isinstance(type, ComplexType):
@@ -96,7 +96,7 @@ def whole_number(number: int, type: Attribute, emit: Emitter) -> SSAValue:
 
 
 def _exact_constant(bits: bytes, type: Attribute, emit: Emitter) -> SSAValue:
-    """A constant op holds Python floats, which would lose the payload of a NaN."""
+    """Makes a constant with these bits. A Python float would lose the payload of a NaN."""
     number = np.frombuffer(bits, numpy_dtype(spelling(type)))[0]
     if is_integer(type) or not _is_nan(bits, type):
         return emit.constant(number, type)
@@ -141,12 +141,12 @@ def contents_of(value: SSAValue) -> Contents | None:
 
 
 def contents_behind(value: SSAValue) -> Contents | None:
-    """Also through reshapes and casts, which is right once their checks have been made."""
+    """The contents of `value`, seen through reshapes and casts whose checks have been made."""
     return contents_of(through_reshapes(value)[-1])
 
 
 def is_blank(value: SSAValue) -> bool:
-    """Whether it is an allocation that nothing has been written to."""
+    """Whether `value` is an allocation that nothing has been written to."""
     op = producer(value, "bufferization.alloc_tensor")
     return op is not None and not any(map(is_ranked, op.operands))
 

@@ -29,7 +29,7 @@ class Destination(OpTrait):
     overwrites: bool = False
 
     def attributes(self, op: Operation) -> dict[str, Attribute]:
-        """The same, in the form that outlasts the op's class."""
+        """The attributes that say what this trait does, for passes that lack the op's class."""
         assert isinstance(op, IRDLOperation)
         start, groups = 0, {}
         for name, _ in op.get_irdl_definition().operands:

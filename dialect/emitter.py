@@ -43,7 +43,7 @@ INDEX = IndexType()
 
 
 def static_shape(extents: Sequence[Poly]) -> list[int]:
-    """A negative constant stays dynamic: it fails a check, but must not reach a type."""
+    """The shape for a type. A negative constant, which fails a check, becomes dynamic."""
     return [DYNAMIC if e.constant is None or e.constant < 0 else e.constant for e in extents]
 
 
@@ -79,7 +79,7 @@ def reassociation(groups: Sequence[Sequence[int]]) -> ArrayAttr:
 
 
 class Emitter:
-    """Without a builder, it relies on xDSL's `ImplicitBuilder` to insert the ops."""
+    """Inserts ops through `builder`, or through xDSL's `ImplicitBuilder` if that is None."""
 
     def __init__(
         self, builder: Builder | None, location: LocationAttr, extents: Extents | None = None
@@ -100,7 +100,7 @@ class Emitter:
         return self
 
     def nested(self) -> Emitter:
-        """For a block of the op that comes next, to be advanced there."""
+        """An emitter for a block of the next op, with the checks so far but no place yet."""
         inner = Emitter(None, self.location, self.extents)
         inner._checked = [*self._checked, set()]
         return inner
@@ -199,7 +199,7 @@ class Emitter:
         return True
 
     def needs_check(self, left: Poly, predicate: str, right: Poly) -> bool:
-        """As `is_new`, for a comparison that may also be provable."""
+        """Whether a comparison is neither provable nor checked. If so, the caller must check it."""
         if is_provable(left, predicate, right):
             return False
         if predicate == "sge" and right == 0 and greatest(left, self.extents) < WORD_LIMIT:
@@ -225,7 +225,7 @@ class Emitter:
     def boxed(
         self, kind: type[Operation], operands: Sequence[SSAValue], box: Box, result: Attribute
     ) -> SSAValue:
-        """An op with offsets, sizes and strides."""
+        """Makes an op that takes offsets, sizes and strides, as `tensor.extract_slice` does."""
         static = static_box(box, shape_of(operands[-1]))
         dynamic = list(map(self.dynamic, (box.offsets, box.sizes, box.strides), static))
         names = ("static_offsets", "static_sizes", "static_strides")

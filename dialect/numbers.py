@@ -14,7 +14,7 @@ _WITHOUT_ZERO = "f8E8M0FNU"
 
 
 def is_float(element: Attribute) -> bool:
-    """xDSL does not have a class for each."""
+    """Whether it is a float type. The name decides, since xDSL lacks a class for some."""
     return _FLOAT.fullmatch(str(element)) is not None
 
 

@@ -41,12 +41,12 @@ def greatest(poly: Poly, extents: Extents) -> float:
 
 
 def is_nonnegative(poly: Poly, extents: Extents) -> bool:
-    """Whether it cannot be negative unless it overflows."""
+    """Whether `poly` cannot be negative unless it overflows."""
     return _ExtentProver(extents).is_nonnegative(poly)
 
 
 class _ExtentProver(Prover):
-    """It reads what is known of an unknown from the op or the loop that defines it."""
+    """This prover reads what is known of an unknown from the op or the loop that defines it."""
 
     depth = 7
 
@@ -94,7 +94,7 @@ class _ExtentProver(Prover):
         return sorted(names, key=self._age)
 
     def _age(self, name: str) -> tuple[float, bool, str]:
-        """It is less for what is defined deeper in loops, and there for what is no counter."""
+        """A key that puts deeper loops first, and the counter of each loop last."""
         if name not in self.extents.unknowns:
             return -math.inf, False, name
         value, nesting = self.extents.unknowns[name].value, 0

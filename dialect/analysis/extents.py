@@ -63,13 +63,14 @@ def match_dimensions(sizes: Sequence[int], shape: Sequence[int]) -> list[int]:
 
 
 _Trace = Generator[Quantity | int, Poly, Poly | None]
-"""It asks for what it needs, and gives None if it cannot be traced further."""
+"""A trace yields each quantity that it needs, and returns None where it can go no further."""
 
 
 class Extents:
-    """A name in a polynomial is an unknown, or short for a longer polynomial.
+    """The extents and the integers of one function, as polynomials.
 
-    Abbreviations keep the work linear where sums and products would grow without bound.
+    A name in one is an unknown, or short for a longer polynomial. Abbreviations keep
+    the work linear where sums and products would grow without bound.
     """
 
     def __init__(self, enters_loops: bool = True) -> None:
@@ -154,7 +155,7 @@ class Extents:
         return [self.unknowns[name] for name in self.names(polys) if name in self.unknowns]
 
     def is_known_before(self, poly: Poly, op: Operation) -> bool:
-        """For a polynomial that is known at the end of `op`."""
+        """Whether `poly`, which can be computed at the end of `op`, can be before it too."""
         return not any(op.is_ancestor(source.value.owner) for source in self.sources(poly))
 
     def _new_name(self) -> str:

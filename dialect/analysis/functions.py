@@ -1,4 +1,4 @@
-"""Finding the functions of a module."""
+"""The functions of a module, and the calls between them."""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ def yielded(block: Block) -> list[SSAValue]:
 
 
 def carried_by(loop: Operation) -> list[LoopValue]:
-    """Empty for any op but `scf.for` and `scf.while`."""
+    """The values that an `scf.for` or an `scf.while` carries. Any other op has none."""
     if name_of(loop) not in ("scf.for", "scf.while"):
         return []
     blocks = blocks_of(loop)
@@ -49,7 +49,7 @@ def carried_by(loop: Operation) -> list[LoopValue]:
 
 
 def loop_bounds(loop: Operation) -> list[tuple[Mixed, Mixed, Mixed]]:
-    """The start, the end and the step of each counter. Empty for an op that counts nothing."""
+    """The start, the end and the step of each counter that `loop` has."""
     name, operands = name_of(loop), iter(loop.operands)
     if name == "scf.forall":
         lists = [integers(loop, f"static{part}") for part in ("LowerBound", "UpperBound", "Step")]
@@ -62,7 +62,7 @@ def loop_bounds(loop: Operation) -> list[tuple[Mixed, Mixed, Mixed]]:
 
 
 def counter_bounds(value: SSAValue) -> tuple[Mixed, Mixed, Mixed] | None:
-    """None unless it is the counter of a loop that compares signed numbers."""
+    """The start, the end and the step of `value`, if it is the signed counter of a loop."""
     loop = value.block.parent_op() if isinstance(value, BlockArgument) else None
     if loop is None or loop.get_attr_or_prop("unsignedCmp") is not None:
         return None

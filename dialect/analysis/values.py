@@ -53,7 +53,7 @@ def named_op(name: str) -> type[Operation]:
 
 
 def is_foreign(op: Operation) -> bool:
-    """Whether it is of a dialect that abut leaves alone."""
+    """Whether `op` is of a dialect that abut leaves alone."""
     return not name_of(op).startswith(_KNOWN_DIALECTS)
 
 
@@ -96,14 +96,14 @@ def producer(value: SSAValue, *names: str) -> Operation | None:
 
 
 def defined_by(op: Operation) -> Sequence[SSAValue]:
-    """Its results, and the arguments of its blocks."""
+    """The results of `op`, and the arguments of its blocks."""
     if not op.regions:
         return op.results
     return [*op.results, *(a for region in op.regions for b in region.blocks for a in b.args)]
 
 
 def types_in(root: Operation) -> list[Attribute]:
-    """Those of all values and signatures, with few repeats."""
+    """The types of all values and signatures under `root`, with few repeats."""
     types: dict[int, Attribute] = {}
     for op in walk(root):
         for value in defined_by(op):
@@ -123,7 +123,7 @@ def argument_attribute(argument: BlockArgument, name: str) -> Attribute | None:
 
 
 def is_writable(value: SSAValue) -> bool:
-    """Whether it is an argument, or the tensor of a buffer, that the program marks so."""
+    """Whether the program lets `value`, an argument or the tensor of a buffer, be overwritten."""
     if isinstance(value, BlockArgument):
         flag = argument_attribute(value, WRITABLE)
         return isinstance(flag, IntegerAttr) and flag.value.data != 0
@@ -145,7 +145,7 @@ def is_tensor(value: SSAValue) -> bool:
 
 
 def is_ranked(value: SSAValue) -> bool:
-    """Whether it is a tensor or a memref with a shape."""
+    """Whether `value` is a tensor or a memref with a shape."""
     return type(value.type) in (TensorType, MemRefType)
 
 
@@ -221,7 +221,7 @@ def indexing_maps(op: Operation) -> list[AffineMap] | None:
 def erase_unused(root: Operation) -> bool:
     """Erases unused tensor and scalar computations, including those that xDSL has no class for.
 
-    Tells whether there were any.
+    It returns whether there were any.
     """
     has_erased = False
     pure = ("abut.", "arith.", "complex.", "linalg.", "math.", "tensor.")

@@ -168,14 +168,10 @@ def merge_split_parts(op: ConcatOp, edit: Edit) -> bool:
         return True
     inputs = list(op.inputs)
     private = _runs(inputs, lambda a, b: joins(a, b) and a.has_one_use() and b.has_one_use())
-    run = next((run for run in private if len(run) > 1), None)
-    if (
-        run is None
-        or not isinstance(first := run[0], OpResult)
-        or not isinstance(first.op, SplitOp)
-    ):
+    if (run := next((run for run in private if len(run) > 1), None)) is None:
         return False
-    split = first.op
+    first, split = run[0], run[0].owner
+    assert isinstance(first, OpResult) and isinstance(split, SplitOp)
     edit.move_to(split)
     parts = merge_parts(split, [range(first.index, first.index + len(run))], edit)
     edit.move_to(op)

@@ -84,7 +84,7 @@ class Edit(Emitter):
         return True
 
     def keep_checks(self, *bypassed: object) -> None:
-        """Emits their checks, ahead of the new ops, which may already rely on them."""
+        """Emits the checks of `bypassed` ahead of the new ops, which may already rely on them."""
         replacement = set(self._inserted)
         pending, done = [op for op in bypassed if isinstance(op, TensorOp)], set()
         while pending := pending + list(self.extents.trusted):

@@ -18,7 +18,7 @@ from .edit import Edit
 
 
 def merge_parts(op: SplitOp, runs: Sequence[range], edit: Edit) -> list[SSAValue]:
-    """A split in which each run of parts is one part. Gives the new part for each old one."""
+    """A split in which each run of parts is one part. It gives the new part for each old one."""
     joined = {i for run in runs for i in run[1:]}
     sizes: list[Poly] = []
     owners = []

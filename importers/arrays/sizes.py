@@ -32,8 +32,10 @@ _MAX_SIMPLIFIED = 2**16
 
 
 class Size:
-    """Arithmetic is Python's. `==` tells whether two are the same polynomial, and the other
-    comparisons give a `Condition`, which is a bool if it can be proved either way.
+    """An integer that is known only at run time, with Python's arithmetic.
+
+    `==` tells whether two are the same polynomial. The other comparisons
+    give a `Condition`, which is a bool if it can be proved either way.
     """
 
     __slots__ = ("poly",)
@@ -110,7 +112,7 @@ class Comparison(Scalar):
 
 
 class SizeScalar(Scalar):
-    """A size as an element."""
+    """A size that is used as the element of a tensor."""
 
     dtype = INT64
 
@@ -134,7 +136,7 @@ def extent_of(poly: Poly) -> Extent:
 
 
 def refined(extent: Extent) -> Extent:
-    """With what has been learned since it was computed."""
+    """`extent`, simplified by the checks that came after it was computed."""
     if isinstance(extent, int) or builder().scope.merged.keys().isdisjoint(extent.poly.names):
         return extent
     return extent_of(extent.poly)
@@ -161,7 +163,7 @@ def counter(emit: Callable[[], SSAValue], count: Extent) -> Size:
 
 
 def derived(key: Any, make: Callable[[], Symbol]) -> Extent:
-    """One symbol for each key, so that sizes that are computed alike are the same."""
+    """Declares one symbol for each key, so that sizes that are computed alike are the same."""
     return extent_of(builder().remembered(key, lambda: declare(make())))
 
 
@@ -271,7 +273,7 @@ def product(extents: Iterable[Extent]) -> Extent:
 
 
 def _floor_quotient(dividend: Poly, divisor: Poly) -> Extent:
-    """The divisor must be positive wherever the result matters."""
+    """The quotient, rounded down. The divisor must be positive wherever the result matters."""
     if (exact := dividend.exact_quotient(divisor)) is not None:
         return extent_of(exact)
     if (count := divisor.constant) is None or count > _MAX_SIMPLIFIED or not is_bounded(dividend):

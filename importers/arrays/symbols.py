@@ -24,7 +24,7 @@ _RELATIONS = {
 
 @dataclass(frozen=True)
 class Symbol:
-    """`kind` says what it is of its operands:
+    """An integer that is known at run time. `kind` says how it follows from its operands:
 
     - max, min, and choice, which is either of them;
     - floor: the first over the second, a positive number, rounded down;
@@ -40,7 +40,7 @@ class Symbol:
 
 
 def declare(symbol: Symbol) -> Poly:
-    """Names sort from the oldest to the newest."""
+    """Gives `symbol` a name, which sorts after those of all older symbols."""
     symbols = builder().symbols
     symbols[name := f"s{len(symbols):07}"] = symbol
     return Poly.of(name)
@@ -101,7 +101,7 @@ def _learned_floor(poly: Poly) -> float:
 
 
 class _SymbolProver(Prover):
-    """It knows the symbols of the active builder, and what its checks have shown so far."""
+    """Knows the symbols of the active builder, and what its checks have shown so far."""
 
     def range_of(self, name: str) -> Range:
         symbol = symbol_named(name)
@@ -128,7 +128,7 @@ is_nonnegative, is_nonzero = _PROVER.is_nonnegative, _PROVER.is_nonzero
 
 
 def is_bounded(poly: Poly) -> bool:
-    """Whether it is made of extents, and not of data that could be any 64 bits."""
+    """Whether `poly` is made of extents, and not of data that could be any 64 bits."""
     return all(symbol_named(name).low > -(2**48) for name in poly.names)
 
 
