@@ -15,7 +15,7 @@ from ..ir.buffers import Access
 from ..ir.variables import Loops
 from ..schedule import steps as s
 from ..target import Target
-from . import microkernel, routines, sums
+from . import microkernel, routines, sums, winograd
 from .code import FRAME, POINTER, Code, Library, Typed
 from .lanes import Lanes
 from .sweeps import emit_sweep
@@ -73,6 +73,11 @@ class KernelEmitter:
                 case s.Blocks():
                     with _blocks(step.cuts, lanes) as inner:
                         self._steps(step.steps, inner)
+                case s.Either():
+                    condition = lanes.integer(step.condition)
+                    for predicate, arm in (("sgt", step.then), ("sle", step.otherwise)):
+                        with code.when(code.compare(condition, predicate, 0)):
+                            self._steps(arm, lanes)
                 case s.RoutineCall():
                     arguments = [
                         (lanes.pointer(each), POINTER)
@@ -95,10 +100,12 @@ class KernelEmitter:
                     routines.transpose(routine, code)
                 case s.StreamingCopy():
                     routines.stream(code)
+                case s.OutlierTest():
+                    winograd.test_for_outliers(routine, code)
                 case s.WinogradInput():
-                    routines.winograd_input(routine, code)
+                    winograd.transform_input(routine, code)
                 case s.WinogradOutput():
-                    routines.winograd_output(routine, code)
+                    winograd.transform_output(routine, code)
             code.line("llvm.return")
             self._names[key] = self.library.define(type(routine).__name__.lower(), parameters, code)
         return self._names[key]

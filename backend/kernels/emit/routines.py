@@ -1,4 +1,4 @@
-"""The routines that move and transform whole tiles. Their parameters are named in `steps`."""
+"""The routines that move whole tiles. Their parameters are named in `steps`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from ....core.polynomial import ZERO, Poly
 from ....core.signature import CACHE_LINE
-from ..schedule.steps import Transpose, WinogradInput, WinogradOutput
+from ..schedule.steps import Transpose
 from ..schedule.sweeps import TRANSPOSE_BLOCK
 from .code import POINTER, Code, vector_type
 from .vectors import shuffle
 
-_ROWS, _COLUMNS, _PITCH = map(Poly.of, ("rows", "columns", "pitch"))
+_ROWS, _COLUMNS = map(Poly.of, ("rows", "columns"))
 
 
 def transpose(routine: Transpose, code: Code) -> None:
@@ -65,57 +65,3 @@ def stream(code: Code) -> None:
             target = code.pointer("target", at, "i8")
             code.line(f"llvm.store %{value}, %{target} {{{flags}}} : {type}, {POINTER}")
         done = Poly.of(code.integer(done + amount))
-
-
-def winograd_input(routine: WinogradInput, code: Code) -> None:
-    type, channels = vector_type("f32", routine.lanes), Poly.of("channels")
-
-    def spread(a: str, b: str, c: str, d: str) -> list[str]:
-        steps = ("fsub", a, c), ("fadd", b, c), ("fsub", c, b), ("fsub", b, d)
-        return [code.op(name, type, x, y) for name, x, y in steps]
-
-    def offsets(first: Poly, extent: Poly, stride: str) -> list[Poly]:
-        """Past an odd extent it repeats the last line, which only an unused output depends on."""
-        lines = [first, first + 1, first + 2, code.minimum(first + 3, extent + 1)]
-        return [Poly.of(code.integer(line * Poly.of(stride))) for line in lines]
-
-    across = code.ceiling(_COLUMNS, 2)
-    with code.loop(0, code.ceiling(_ROWS, 2)) as y, code.loop(0, across) as x:
-        rows = [code.pointer("source", at, "f32") for at in offsets(y * 2, _ROWS, "row_stride")]
-        columns = offsets(x * 2, _COLUMNS, "column_stride")
-        target = code.pointer("target", (y * across + x) * channels, "f32")
-        with code.loop(0, channels, routine.lanes) as channel:
-            patch = [
-                spread(
-                    *(code.load(code.pointer(row, at + channel, "f32"), type, 4) for row in rows)
-                )
-                for at in columns
-            ]
-            place = code.pointer(target, channel, "f32")
-            for value in (value for line in zip(*patch, strict=True) for value in spread(*line)):
-                code.store(value, place, type, 4)
-                place = code.pointer(place, _PITCH, "f32")
-
-
-def winograd_output(routine: WinogradOutput, code: Code) -> None:
-    type, width = vector_type("f32", routine.lanes), routine.width
-
-    def gather(a: str, b: str, c: str, d: str) -> list[str]:
-        first = code.op("fadd", type, code.op("fadd", type, a, b), c)
-        return [first, code.op("fsub", type, code.op("fsub", type, b, c), d)]
-
-    across, row_stride = code.ceiling(_COLUMNS, 2), Poly.of("row_stride")
-    with (
-        code.loop(0, code.ceiling(_ROWS, 2)) as y,
-        code.loop(0, across) as x,
-        code.loop(0, width, routine.lanes) as lane,
-    ):
-        source = code.pointer("source", (y * across + x) * width + lane, "f32")
-        sums = [
-            code.load(code.pointer(source, i * routine.pitch, "f32"), type, 4) for i in range(16)
-        ]
-        lines = [gather(*sums[4 * i : 4 * i + 4]) for i in range(4)]
-        for j, column in enumerate(zip(*lines, strict=True)):
-            for i, value in enumerate(gather(*column)):
-                place = (y * 2 + i) * row_stride + (x * 2 + j) * width + lane
-                code.store(value, code.pointer("target", place, "f32"), type, 4)

@@ -57,6 +57,10 @@ _COMPARISONS: dict[str, Callable[..., Array]] = {
 }
 
 
+def apply_to_arrays(op: str, *args: Array | float) -> Array:
+    return _EXACT[op](*args)
+
+
 def _function_of(expr: Apply) -> Callable[..., Array] | None:
     types = {expr.type, *(arg.type for arg in expr.args)}
     if expr.op == "cmpf":

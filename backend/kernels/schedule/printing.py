@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ....core.polynomial import Poly
 from ..ir.printing import Printer, indent, spell
-from .steps import Argument, Blocks, Cut, Define, Launch, Multiply, RoutineCall, Step, Sweep
+from .steps import Argument, Blocks, Cut, Define, Either, Launch, Multiply, RoutineCall, Step, Sweep
 
 
 def print_launches(launches: Sequence[Launch], printer: Printer) -> list[str]:
@@ -55,6 +55,9 @@ def _step(step: Step, printer: Printer) -> list[str]:
             return [", ".join(filter(None, [head, *notes])), *body]
         case Blocks():
             return [f"blocks {_cuts(step.cuts)}", *indent(_steps(step.steps, printer))]
+        case Either():
+            then, otherwise = (indent(_steps(x, printer)) for x in (step.then, step.otherwise))
+            return [f"if {spell(step.condition)} > 0", *then, "else", *otherwise]
         case Define():
             shared, (text,) = printer.expressions([step.value])
             return [*shared, f"{step.name} = {text}"]

@@ -86,6 +86,15 @@ class Blocks:
 
 
 @dataclass(frozen=True)
+class Either:
+    """Runs `then` if the condition is positive, and else `otherwise`."""
+
+    condition: Poly
+    then: tuple[Step, ...]
+    otherwise: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
 class Define:
     name: NonNegative
     value: Expr
@@ -132,6 +141,16 @@ class Carry:
 
 
 @dataclass(frozen=True)
+class OutlierTest:
+    """Takes `source, row_stride, column_stride, rows, columns, channels, verdict`.
+
+    It stores 1 in `verdict` if a value of the tile is not finite, or dwarfs all of another pixel.
+    """
+
+    lanes: int
+
+
+@dataclass(frozen=True)
 class WinogradInput:
     """Takes `source, row_stride, column_stride, rows, columns, channels, target, pitch`."""
 
@@ -147,7 +166,9 @@ class WinogradOutput:
     lanes: int
 
 
-Routine = Transpose | StreamingCopy | Multiply | Carry | WinogradInput | WinogradOutput
+Routine = (
+    Transpose | StreamingCopy | Multiply | Carry | OutlierTest | WinogradInput | WinogradOutput
+)
 
 
 @dataclass(frozen=True)
@@ -156,7 +177,7 @@ class RoutineCall:
     arguments: Mapping[str, Argument]
 
 
-Step = Sweep | Blocks | Define | RoutineCall
+Step = Sweep | Blocks | Either | Define | RoutineCall
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,9 @@
 
 Each 4x4 patch of the input and each filter is transformed to 16 values. That leaves 16 matmuls,
 whose sums are transformed back. The transforms only add, subtract and halve.
+
+They subtract pixels from each other, so an infinity would turn into NaN, and a huge value would
+drown its neighbours even under a tap of zero. A tile that holds one is computed directly.
 """
 
 from __future__ import annotations
@@ -18,11 +21,23 @@ from ..ir.products import Product, combined_term
 from ..ir.variables import NonNegative, Parallel, magnitude, reduced
 from ..target import Target
 from .binding import Binder
-from .multiplication import RegisterBlock, finishing
+from .factors import packed, stored_first
+from .multiplication import RegisterBlock, carrying, finishing
 from .products import panel_width, with_reduction
-from .steps import Blocks, Cut, Define, Kernel, RoutineCall, WinogradInput, WinogradOutput
+from .steps import (
+    Blocks,
+    Cut,
+    Define,
+    Either,
+    Kernel,
+    OutlierTest,
+    RoutineCall,
+    Step,
+    WinogradInput,
+    WinogradOutput,
+)
 from .sweeps import Sweeps
-from .tiling import ranges, round_up, starts
+from .tiling import lengths, ranges, round_up, starts
 from .winograd_filters import POSITIONS, can_transform, computed_panels, constant_panels
 
 _MOST_PATCHES, _FEWEST_PATCHES = 48, 12
@@ -38,6 +53,8 @@ class Convolution:
     along: str
     width: int
     has_whole_panels: bool
+    taps: Access
+    """The filters as they are, for the tiles that are computed directly."""
 
 
 def prepare(product: Product, target: Target) -> tuple[list[Nest], Nest, Convolution] | None:
@@ -66,15 +83,18 @@ def prepare(product: Product, target: Target) -> tuple[list[Nest], Nest, Convolu
     loops = {along: nest.loops[along], **ordered.loops}
     if product.has_constant_columns and can_evaluate([weights], loops):
         before, panels = [], constant_panels(weights, loops, width)
+        taps = packed([weights], {along: nest.loops[along]}, ordered.loops, width)[weights]
     elif product.extent(spatial) >= target.winograd_pixels and can_transform(weights, loops, width):
-        before, panels = computed_panels(weights, loops, width, nest)
+        turning, taps = stored_first(weights, loops, nest, last=along)
+        filling, panels = computed_panels(taps, loops, width)
+        before = [turning, replace(filling, origins=nest.origins)]
     else:
         return None
     address = Poly.of(along) * (POSITIONS * channels) + Poly.of(reduced(2)) * width
     update = e.apply("fmuladd", window, e.load(Access(panels, address)), ordered.accumulators[0])
     cuts = _cuts(product, spatial, patches, round_up(filters, width) // width, target)
     nest = with_reduction(nest, ordered.with_args((*ordered.initials, update)))
-    return before, nest, Convolution(cuts, along, width, filters % width == 0)
+    return before, nest, Convolution(cuts, along, width, filters % width == 0, taps.access)
 
 
 def _factors(reduction: Reduce, along: str) -> list[Expr]:
@@ -110,7 +130,8 @@ def bind(nest: Nest, convolution: Convolution, binder: Binder) -> tuple[Nest, Co
         replace(cut, block=binder.fresh(cut.block), share=binder.fresh(cut.share))
         for cut in cuts[-3:]
     ]
-    return binder.nest(nest), replace(convolution, cuts=tuple(cuts))
+    nest = binder.nest(nest)
+    return nest, replace(convolution, cuts=tuple(cuts), taps=binder.access(convolution.taps))
 
 
 def winograd_kernel(nest: Nest, convolution: Convolution, target: Target) -> Kernel:
@@ -133,15 +154,16 @@ def winograd_kernel(nest: Nest, convolution: Convolution, target: Target) -> Ker
 
     inputs = Access(sweeps.scratch("f32", target.winograd_bytes // 4 + POSITIONS * _PAD), ZERO)
     input_pitch = Poly.of(patches) * channels + _PAD
-    spread = {
+    tile = {
         "source": image.substitute({**starts(cuts), **dict.fromkeys(reduction.loops, ZERO)}),
         "row_stride": image.stride(down.name),
         "column_stride": image.stride(across.name),
         **extents,
         "channels": channels,
-        "target": inputs,
-        "pitch": input_pitch,
     }
+    spread = RoutineCall(WinogradInput(lanes), tile | {"target": inputs, "pitch": input_pitch})
+    verdict, is_direct = Access(sweeps.scratch("i64", 1), ZERO), NonNegative("is_direct")
+    test = RoutineCall(OutlierTest(lanes), tile | {"verdict": verdict})
 
     panel, position = Cut("panel", panels.length, ONE), Cut("position", Poly.of(POSITIONS), ONE)
     first, patch = (panels.start + panel.start) * width, Parallel("patch")
@@ -158,24 +180,55 @@ def winograd_kernel(nest: Nest, convolution: Convolution, target: Target) -> Ker
     )
 
     sums = Access(sweeps.scratch("f32", 4 * _MOST_PATCHES * width), ZERO)
-    row_stride = Poly.of(half_width) * 2 * width
-    gather = {"source": products, **extents}
-    gather |= {"target": sums, "row_stride": row_stride}
+    pixels = NonNegative("row_pixels")
+    row_stride = Poly.of(pixels) * width
+    gather = {"source": products, **extents, "target": sums, "row_stride": row_stride}
+    transformed = (
+        Blocks((position,), (multiply,)),
+        RoutineCall(WinogradOutput(product_pitch, width, lanes), gather),
+    )
+    direct_tables, direct = _directly(image, reduction, convolution, first, sums, sweeps)
     place = Poly.of(down.name) * row_stride + Poly.of(across.name) * width + Poly.of(along)
     length, measuring = _panel_length(nest.loops[along] - first, convolution)
     each_panel = (
-        Blocks((position,), (multiply,)),
-        RoutineCall(WinogradOutput(product_pitch, width, lanes), gather),
+        Either(Poly.of(is_direct), (direct,), transformed),
         *measuring,
         *finishing(nest, sums.moved(place), ranges(cuts) | {along: (first, length)}, sweeps),
     )
+    is_odd = e.apply("andi", e.index(across.length), e.apply("xori", e.load(verdict), 1))
     steps = (
         *sizes,
-        RoutineCall(WinogradInput(lanes), spread),
-        *tables,
+        test,
+        Define(is_direct, e.load(verdict)),
+        # Whole patches round an odd row up.
+        Define(pixels, e.apply("addi", e.index(across.length), is_odd)),
+        Either(Poly.of(is_direct), (*direct_tables,), (spread, *tables)),
         Blocks((panel,), each_panel),
     )
     return Kernel("winograd", convolution.cuts, steps, nest.count * Poly.product(reduction.sizes))
+
+
+def _directly(
+    image: Access,
+    reduction: Reduce,
+    convolution: Convolution,
+    first: Poly,
+    sums: Access,
+    sweeps: Sweeps,
+) -> tuple[list[Step], Step]:
+    """The steps that tabulate a tile's pixels, and the one that sums the panel at `first`."""
+    along, width = convolution.along, convolution.width
+    cuts = {cut.name: cut for cut in convolution.cuts[:-1]}
+    pixels = {cut.name: cut.length for cut in convolution.cuts[-3:-1]}
+    *window, (channel, channels) = reduction.loops.items()
+    depth = {name: Cut(name, size, ONE) for name, size in window}
+    depth[channel] = Cut(channel, channels, channels)
+    update = e.apply("fmuladd", e.load(image), e.load(convolution.taps), reduction.accumulators[0])
+    block = RegisterBlock(along, width, pixels, lengths(depth), sweeps)
+    tables, multiply = block.multiply(update, {**starts(cuts | depth), along: first}, sums)
+    taps = tuple(depth.values())
+    carry = carrying(sums, Poly.product(pixels.values()) * width, taps, sweeps)
+    return tables, Blocks(taps, (multiply, *carry))
 
 
 def _panel_length(left: Poly, convolution: Convolution) -> tuple[Poly, list[Define]]:
