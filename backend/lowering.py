@@ -93,7 +93,7 @@ class Generator:
         upstream.to_llvm(module)
         upstream.link(module, ir.Module.parse(support.DECLARATIONS + str(library)))
         if has_bfloat:
-            upstream.link(module, support.template("bfloat.mlir"))
+            upstream.link(module, support.template(self.options.target, "bfloat.mlir"))
         return [entry.signature for entry in entries]
 
 
@@ -117,9 +117,9 @@ def _is_public(function: ir.Operation) -> bool:
     )
 
 
-def make_standalone(module: ir.Module, weights: Array, target: Target) -> None:
+def make_standalone(module: ir.Module, weights: Array, target: Target, has_streams: bool) -> None:
     """Adds the support code and the weights."""
-    upstream.link(module, support.support_module())
+    upstream.link(module, support.support_module(target, has_streams))
     definition = f"llvm.mlir.global private constant @{WEIGHTS}() {{alignment = {CACHE_LINE}}}"
     data = weights if weights.size else np.zeros(1, np.uint8)
     holder = ir.Module.parse(f"{definition} : !llvm.array<{data.size} x i8>")

@@ -117,4 +117,4 @@ def _quote_like(signature: Signature, plain: Signature) -> None:
 
 def build_support() -> bytes:
     with new_context(), ir.Location.unknown():
-        return object_code(support_module(), Target.host(), is_optimized=True)
+        return object_code(support_module(host := Target.host()), host, is_optimized=False)

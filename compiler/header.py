@@ -90,16 +90,32 @@ def c_functions(signature: Signature, prefix: str) -> list[CFunction]:
 
 
 def _stream_functions(stream: CParameter, step: list[CParameter]) -> list[CFunction]:
-    state = [stream, CParameter("int64_t ", "state")]
+    state, made = [stream, CParameter("int64_t ", "state")], CParameter(f"{stream.type}*", "made")
     return [
         CFunction(
             "stream_new",
-            "A stream holds the states and a workspace, and is for one thread at a time. A state"
-            " that is not set starts as the model gives it, or else as zeros, or empty if it"
-            " grows.",
-            [CParameter(f"{stream.type}*", "made")],
+            "A stream holds the states, and is for one thread at a time. A state that is not set"
+            " starts as the model gives it, or else as zeros, or empty if it grows.",
+            [made],
         ),
         CFunction("stream_free", "Frees all that the stream holds.", [stream]),
+        CFunction(
+            "stream_fork",
+            "Makes an independent stream with the same states. The two share the memory that"
+            " neither changes.",
+            [stream, made],
+        ),
+        CFunction(
+            "stream_truncate",
+            "Keeps the first `length` positions of each state that grows.",
+            [stream, CParameter("int64_t ", "length")],
+        ),
+        CFunction(
+            "stream_select",
+            "Gives each state `count` rows along its first axis, of which row i is its old row"
+            " `rows[i]`.",
+            [stream, CParameter("const int64_t *", "rows"), CParameter("int64_t ", "count")],
+        ),
         CFunction(
             "step",
             f"{_ARRAYS} A step that fails leaves the states as they were. {_THREADS}",
@@ -144,6 +160,7 @@ def header_text(
     arrays = [
         f"     {role}{i}: {each.dtype.name} {describe(each.shape)}"
         + (f", named {_c_string(each.name)}" if each.name else "")
+        + ", the key of random draws; NULL draws anew" * each.is_key
         for role, parameters in roles.items()
         for i, each in enumerate(parameters)
     ]

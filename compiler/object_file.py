@@ -33,7 +33,9 @@ def compile_object(
             (signature,) = generator.generate([ENTRY], store)
             _refuse_late_results(signature)
             functions = c_functions(signature, prefix)
-            make_standalone(generator.module, store.contents(), request.target)
+            make_standalone(
+                generator.module, store.contents(), request.target, bool(signature.states)
+            )
             link(generator.module, wrappers(functions, prefix, signature, request.target))
             _hide_all_but(generator.module, {f"{prefix}_{each.stem}" for each in functions})
         with program.unit.timed("llvm"):

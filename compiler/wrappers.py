@@ -10,22 +10,27 @@ import numpy as np
 
 from ..backend.kernels.emit.code import FRAME, POINTER, Integer
 from ..backend.kernels.target import Target
-from ..backend.support.frame_code import FrameCode
+from ..backend.support.frame_code import THE_FRAME, WORD, FrameCode
 from ..bridge.mlir import ir
 from ..core.polynomial import Poly
-from ..core.signature import ENTRY, Dimension, Record, Signature, State, Word
+from ..core.signature import EDIT_MESSAGES, ENTRY, Dimension, Record, Signature, State, Word
 from . import cpu_check
 from .header import CFunction
 
-_FRAME = FRAME, POINTER
 _FIRST_WORDS = "abut_first_words"
-_TAKE_A_FRAME = (ENTRY, "abut_close", "abut_forget", "abut_release", "abut_undo", "free")
+_LENDERS = 64
+"""A step borrows its workspace from one of this many frames, or else has one of its own."""
+_TAKE_A_FRAME = (ENTRY, "abut_close", "abut_commit", "abut_forget", "abut_undo", "free")
 _DECLARATIONS = f"""
 llvm.func @malloc(i64) -> {POINTER}
+llvm.func @getentropy(i64, i64) -> i32
 llvm.func @abut_allocate({POINTER}, i64) -> i64
 llvm.func @abut_state_extents({POINTER}, i64, i64)
 llvm.func @abut_state_get({POINTER}, i64, i64)
 llvm.func @abut_state_set({POINTER}, i64, i64, i64) -> i64
+llvm.func @abut_truncate({POINTER}, i64)
+llvm.func @abut_select({POINTER}, i64, i64)
+llvm.func @abut_fork({POINTER}, i64, i64)
 """
 
 
@@ -35,6 +40,7 @@ class _Failures(NamedTuple):
     memory: int
     no_state: int
     misfit: int
+    no_entropy: int
 
 
 def wrappers(
@@ -46,20 +52,28 @@ def wrappers(
         "out of memory",
         "there is no state of that number",
         "the state cannot have these extents",
+        "the system gives no random key",
     )
     failures = _Failures(*(signature.new_failure(message, None) for message in messages))
+    for message in EDIT_MESSAGES if signature.states else ():
+        signature.new_failure(message, None)
     texts = [
         _Wrapper(each, signature, failures).text(prefix, cpu_check.any_cpu(target))
         for each in functions
     ]
     texts += [_DECLARATIONS, *(f"llvm.func @{name}({POINTER})" for name in _TAKE_A_FRAME)]
     if signature.states:
-        value = f"dense<{signature.first_words()}> : tensor<{signature.words}xi64>"
-        type = f"!llvm.array<{signature.words} x i64>"
-        texts.append(f"llvm.mlir.global private constant @{_FIRST_WORDS}({value}) : {type}")
+        texts.append(_words(f"constant @{_FIRST_WORDS}", signature.first_words()))
+        texts.append(_words("@abut_lenders", [0] * _LENDERS * Word.POINTERS))
+        texts.append(_words("@abut_streams", [0]))
     for state in (each for each in signature.states if each.initial is not None):
         texts.append(_initial_global(state))
     return ir.Module.parse("\n".join([*texts, cpu_check.cpu_check(target)]))
+
+
+def _words(head: str, words: list[int]) -> str:
+    value = f"dense<{words}> : tensor<{len(words)}xi64>"
+    return f"llvm.mlir.global private {head}({value}) : !llvm.array<{len(words)} x i64>"
 
 
 def _initial_global(state: State) -> str:
@@ -82,66 +96,90 @@ class _Wrapper(FrameCode):
         writers = {
             "stream_new": self._new,
             "stream_free": self._free,
-            "state_extents": lambda: self._ask("abut_state_extents", "extents"),
-            "state_get": lambda: self._ask("abut_state_get", "data"),
+            "stream_fork": self._fork,
+            "stream_truncate": lambda: self._edit("abut_truncate", Poly.of("length")),
+            "stream_select": self._select,
+            "state_extents": lambda: self._read("abut_state_extents", "extents"),
+            "state_get": lambda: self._read("abut_state_get", "data"),
             "state_set": self._set,
         }
-        self._return(writers.get(self.function.stem, self._call)() or 0)
+        self.leave(writers.get(self.function.stem, self._call)())
         listed = ", ".join(f"%{FRAME if n == 'stream' else n}: {t}" for n, t in self.types.items())
         return (
             f"llvm.func @{prefix}_{self.function.stem}({listed}) -> i32 {attributes} {{\n{self}\n}}"
         )
 
-    def _return(self, status: Integer) -> None:
-        self.line(f"llvm.return %{self.convert('trunc', self.integer(status), 'i64', 'i32')} : i32")
-
-    @contextmanager
-    def _leaving_if(self, condition: str) -> Iterator[None]:
-        with self.when(condition):
-            yield
-            self.line(f"^{self.name()}:")
-
-    def _refuse(self, condition: str, failure: int) -> None:
-        with self._leaving_if(condition):
-            self._return(failure)
-
-    def _address(self, parameter: str) -> Poly:
-        return Poly.of(self.convert("ptrtoint", parameter, POINTER, "i64"))
+    def leave(self, result: Integer | None = None) -> None:
+        status = self.convert("trunc", self.integer(result or 0), "i64", "i32")
+        self.line(f"llvm.return %{status} : i32")
 
     def _check_cpu(self) -> None:
         fits = self.select(self.call(cpu_check.FUNCTION, result="i1"), 1, 0)
-        self._refuse(self.compare(fits, "eq", 0), self.failures.lacking)
+        self.leave_if(self.compare(fits, "eq", 0), self.failures.lacking)
+
+    def _new_frame(self) -> str:
+        frame = self.call("malloc", WORD * self.signature.words, result=POINTER)
+        self.leave_if(self.compare(self.address(frame), "eq", 0), self.failures.memory)
+        self.atomically("add", self.symbol("abut_streams"), 1)
+        return frame
 
     def _new(self) -> None:
         self._check_cpu()
-        size = Poly.of(8 * self.signature.words)
-        frame = self.call("malloc", size, result=POINTER)
-        self._refuse(self.compare(self._address(frame), "eq", 0), self.failures.memory)
-        first = self.value(f"llvm.mlir.addressof @{_FIRST_WORDS} : {POINTER}")
-        self.copy(self._address(frame), self._address(first), size)
+        frame = self._new_frame()
+        self.copy(self.address(frame), self.symbol(_FIRST_WORDS), WORD * self.signature.words)
         for state in (each for each in self.signature.states if each.initial is not None):
-            self._start(frame, state)
+            extents = self.symbol(f"abut_initial{state.record}")
+            data = extents + WORD * len(state.argument.shape)
+            is_set = self.ask("abut_state_set", (frame, POINTER), state.record, data, extents)
+            with self.leaving_if(self.compare(is_set, "eq", 0), self.failures.memory):
+                self._free_frame(frame)
         self.store(frame, "made", POINTER)
 
-    def _start(self, frame: str, state: State) -> None:
-        """Gives a state of a new stream its initial value."""
-        constant = self.value(f"llvm.mlir.addressof @abut_initial{state.record} : {POINTER}")
-        extents = self._address(constant)
-        arguments = (frame, POINTER), state.record, extents + 8 * len(state.argument.shape), extents
-        is_set = Poly.of(self.call("abut_state_set", *arguments, result="i64"))
-        with self._leaving_if(self.compare(is_set, "eq", 0)):
-            for name in ("abut_forget", "abut_close", "free"):
-                self.call(name, (frame, POINTER))
-            self._return(self.failures.memory)
-
     def _free(self) -> None:
-        with self.when(self.compare(self._address(FRAME), "ne", 0)):
-            for name in ("abut_forget", "abut_close", "free"):
-                self.call(name, _FRAME)
+        with self.when(self.compare(self.address(FRAME), "ne", 0)):
+            self._free_frame(FRAME)
+
+    def _free_frame(self, frame: str) -> None:
+        """The workspaces go with the last stream."""
+        for name in ("abut_forget", "free"):
+            self.call(name, (frame, POINTER))
+        is_last = self.compare(self.atomically("sub", self.symbol("abut_streams"), 1), "eq", 1)
+        with self.when(is_last), self._each_lender() as lender, self.when(self._borrows(lender)):
+            self.call("abut_close", (self.at(lender), POINTER))
+            self._give_back(lender)
+
+    @contextmanager
+    def _each_lender(self) -> Iterator[Poly]:
+        with self.loop(0, _LENDERS) as i:
+            yield self.symbol("abut_lenders") + i * (WORD * Word.POINTERS)
+
+    def _borrows(self, lender: Poly) -> str:
+        """Tries to take a lender, whose first word tells whether it is taken."""
+        return self.compare(self.atomically("xchg", lender, 1), "eq", 0)
+
+    def _give_back(self, lender: Poly) -> None:
+        self.atomically("xchg", lender, 0)
+
+    def _edit(self, function: str, *arguments: Integer) -> Poly:
+        """The messages of edits are the last of the signature's."""
+        self.call(function, THE_FRAME, *arguments)
+        status, before = self[Word.STATUS], len(self.signature.failures) - len(EDIT_MESSAGES)
+        return self.select(self.compare(status, "eq", 0), 0, status + before)
+
+    def _select(self) -> Poly:
+        self.leave_if(self.compare(Poly.of("count"), "slt", 0), self.failures.negative)
+        return self._edit("abut_select", self.address("rows"), Poly.of("count"))
+
+    def _fork(self) -> None:
+        frame = self._new_frame()
+        status = self._edit("abut_fork", self.address(frame), self.signature.words)
+        with self.leaving_if(self.compare(status, "ne", 0), status):
+            self._free_frame(frame)
+        self.store(frame, "made", POINTER)
 
     def _record(self) -> Poly:
         number, states = Poly.of("state"), self.signature.states
-        self._refuse(self.compare(number, "uge", len(states)), self.failures.no_state)
+        self.leave_if(self.compare(number, "uge", len(states)), self.failures.no_state)
         first = [(self.integer(self[Word.STATES]), "i64")]
 
         def following(_: Poly, now: list[str]) -> list[str]:
@@ -149,18 +187,18 @@ class _Wrapper(FrameCode):
 
         return Poly.of(self.fold(0, number, 1, first, following)[0])
 
-    def _ask(self, function: str, parameter: str) -> None:
-        self.call(function, _FRAME, self._record(), self._address(parameter))
+    def _read(self, function: str, parameter: str) -> None:
+        self.call(function, THE_FRAME, self._record(), self.address(parameter))
 
     def _set(self) -> Poly:
-        record, extents = self._record(), self._address("extents")
+        record, extents = self._record(), self.address("extents")
         with self.dimensions(record) as (d, words):
-            size, static = self.peek(extents + d * 8), self[words + Dimension.STATIC_SIZE]
-            self._refuse(self.compare(size, "slt", 0), self.failures.negative)
+            size, static = self.peek(extents + d * WORD), self[words + Dimension.STATIC_SIZE]
+            self.leave_if(self.compare(size, "slt", 0), self.failures.negative)
             wanted = self.select(self.compare(static, "slt", 0), size, static)
-            self._refuse(self.compare(size, "ne", wanted), self.failures.misfit)
-        data = self._address("data")
-        is_set = Poly.of(self.call("abut_state_set", _FRAME, record, data, extents, result="i64"))
+            self.leave_if(self.compare(size, "ne", wanted), self.failures.misfit)
+        data = self.address("data")
+        is_set = self.ask("abut_state_set", THE_FRAME, record, data, extents)
         return self.select(self.compare(is_set, "ne", 0), 0, self.failures.memory)
 
     def _call(self) -> Poly:
@@ -169,31 +207,48 @@ class _Wrapper(FrameCode):
             self._check_cpu()
             count = self.integer(signature.words)
             self.line(f"%{FRAME} = llvm.alloca %{count} x i64 : (i64) -> {POINTER}")
-            self.clear(self._address(FRAME), Poly.of(8 * signature.words))
+            self.clear(self.address(FRAME), WORD * signature.words)
         for each in self.function.parameters:
             if each.word is not None:
                 self.store(each.name, self.word(each.word), self.types[each.name])
         for word in (word for each in signature.arguments for word in each.extents.values()):
-            self._refuse(self.compare(self[word], "slt", 0), self.failures.negative)
-        self[Word.STATUS], self[Word.MEASURE] = (
-            0,
-            int(written is not None or bool(signature.states)),
-        )
-        self.call(ENTRY, _FRAME)
+            self.leave_if(self.compare(self[word], "slt", 0), self.failures.negative)
+        for key in (each for each in signature.arguments if each.is_key):
+            self._draw_unless_given(key.pointer)
         if signature.states and written is None:
             self._step()
-        self.call("abut_release" if signature.states else "abut_close", _FRAME)
+        else:
+            self._enter(only_measures=written is not None)
+            self.call("abut_close", THE_FRAME)
         for i, (word, constant) in enumerate(written or ()):
-            place = self._address(self.function.parameters[-1].name) + 8 * i
+            place = self.address(self.function.parameters[-1].name) + WORD * i
             self.poke(place, constant if word is None else self[word])
         return self[Word.STATUS]
 
+    def _draw_unless_given(self, key: int) -> None:
+        with self.when(self.compare(self[key], "eq", 0)):
+            self[key] = place = self.variable(0)
+            error = self.ask("getentropy", place, WORD, result="i32")
+            self.leave_if(self.compare(error, "ne", 0), self.failures.no_entropy)
+
+    def _enter(self, only_measures: bool) -> None:
+        self[Word.STATUS], self[Word.MEASURE] = 0, int(only_measures)
+        self.call(ENTRY, THE_FRAME)
+
     def _step(self) -> None:
-        """Once it is measured."""
+        with self._each_lender() as lender, self.when(self.compare(self[Word.LENDER], "eq", 0)):
+            self[Word.LENDER] = self.select(self._borrows(lender), lender, 0)
+        lender = self[Word.LENDER]
+        self._enter(only_measures=True)
         with self.when(self.compare(self[Word.STATUS], "eq", 0)):
-            size = self[Word.WORKSPACE_BYTES]
-            workspace = Poly.of(self.call("abut_allocate", _FRAME, size, result="i64"))
-            self._refuse(self.compare(workspace, "eq", 0), self.failures.memory)
-            self[Word.WORKSPACE], self[Word.MEASURE] = workspace, 0
-            self.call(ENTRY, _FRAME)
-            self.call("abut_undo", _FRAME)  # A step that went well has left nothing to undo.
+            workspace = self.ask("abut_allocate", THE_FRAME, self[Word.WORKSPACE_BYTES])
+            self[Word.WORKSPACE], self[Word.STATUS] = workspace, self.failures.memory
+            with self.when(self.compare(workspace, "ne", 0)):
+                self._enter(only_measures=False)
+        with self.when(self.compare(self[Word.STATUS], "eq", 0)):
+            self.call("abut_commit", THE_FRAME)
+        # A step that was committed has left nothing to undo.
+        for name in ("abut_undo", "abut_close"):
+            self.call(name, THE_FRAME)
+        with self.when(self.compare(lender, "ne", 0)):
+            self._give_back(lender)

@@ -19,9 +19,10 @@ SHOWN_VALUES = 4
 ENTRY, WEIGHTS = "abut_entry", "abut_weights"
 """The symbols of a program's function, and of the store that it is linked with."""
 SUPPORT = (
-    *("abut_fail", "abut_allocate", "abut_free", "abut_launch", "abut_release", "abut_close"),
-    *("abut_begin", "abut_save", "abut_commit", "abut_undo", "abut_forget"),
-    *("abut_state_extents", "abut_state_get", "abut_state_set"),
+    *("abut_fail", "abut_launch", "abut_allocate", "abut_allocate_state", "abut_free"),
+    *("abut_release", "abut_close", "abut_begin", "abut_save", "abut_commit", "abut_undo"),
+    *("abut_state_extents", "abut_state_get", "abut_state_set", "abut_forget"),
+    *("abut_truncate", "abut_select", "abut_fork"),
 )
 """The functions of the support code, which all programs of a process share."""
 
@@ -48,7 +49,11 @@ class Word(IntEnum):
     """0, or a block with the old bytes of all that this step has overwritten in a state."""
     LOG_BYTES = HEAP + 11
     LOG_CAPACITY = HEAP + 12
-    POINTERS = HEAP + 13
+    SPENT = HEAP + 13
+    """The list of the blocks that states have moved out of. The next step frees them."""
+    LENDER = HEAP + 14
+    """During a step, the address of the frame whose idle and spent lists it uses. Else 0."""
+    POINTERS = HEAP + 15
     """One for each argument, then each result. Extents, strides and computed values follow."""
 
 
@@ -75,7 +80,9 @@ class Record(IntEnum):
     IS_AXIS_FIRST = 11
     FAILURE = 12
     """The number of the failure for an extent without a default. That for no memory follows."""
-    DIMENSIONS = 13
+    HAS_ROWS = 13
+    """Whether `select` applies to its first dimension."""
+    DIMENSIONS = 14
 
 
 class Dimension(IntEnum):
@@ -85,7 +92,28 @@ class Dimension(IntEnum):
     """While the state is not set, its size is this word plus the constant. -1 if there is none."""
     DEFAULT_CONSTANT = 3
     STATIC_SIZE = 4
-    """Or -1."""
+    """The size that the type gives, or -1."""
+    GROWS = 5
+    """Whether `truncate` applies to it."""
+
+
+class EditFailure(IntEnum):
+    """The status after an edit of a stream that has failed. `EDIT_MESSAGES` has the same order."""
+
+    NO_MEMORY = 1
+    NOTHING_GROWS = 2
+    TOO_LONG = 3
+    NO_SUCH_ROW = 4
+    FIXED_ROWS = 5
+
+
+EDIT_MESSAGES = (
+    "cannot allocate the memory to edit the stream",
+    "cannot truncate a stream in which no state grows",
+    "cannot keep {} positions, since the longest state that grows has {}",
+    "cannot select row {} of a state that has {} rows",
+    "cannot select {} rows of a state whose type gives it {}",
+)
 
 
 @dataclass(frozen=True)
@@ -170,6 +198,11 @@ class State:
     def name(self) -> str:
         return self.argument.name or f"in{self.positions[0]}"
 
+    def grows(self, d: int) -> bool:
+        """Whether the dimension starts empty, and steps change its size."""
+        starts_empty = self.argument.shape[d] is None and self.defaults[d] == (Word.ZERO, 0)
+        return starts_empty and self.axis in (None, d)
+
     def word(self, d: int, which: Dimension = Dimension.SIZE) -> int:
         return self.record + Record.DIMENSIONS + d * len(Dimension) + which
 
@@ -226,7 +259,10 @@ class Signature:
     def first_words(self) -> list[int]:
         """What a new frame holds."""
         words, link = [0] * self.words, int(Word.STATES)
+        # Beside a batch, a first extent that is always 1 is for all rows, as in broadcasting.
+        has_batch = any(state.argument.shape[:1] not in ((), (1,)) for state in self.states)
         for state in self.states:
+            rows = state.argument.shape[:1]
             words[link], link = state.record, state.record + Record.LINK
             described = {
                 Record.RANK: len(state.argument.shape),
@@ -234,6 +270,7 @@ class Signature:
                 Record.AXIS: -1 if state.axis is None else state.axis,
                 Record.IS_AXIS_FIRST: int(state.is_axis_first),
                 Record.FAILURE: state.failure,
+                Record.HAS_ROWS: int(bool(rows) and not (has_batch and rows == (1,))),
             }
             for offset, value in described.items():
                 words[state.record + offset] = value
@@ -242,6 +279,7 @@ class Signature:
             ):
                 at = state.word(d, Dimension.DEFAULT_WORD)
                 words[at : at + 3] = *(default or (-1, 0)), -1 if n is None else n
+                words[state.word(d, Dimension.GROWS)] = int(state.grows(d))
         return words
 
     def new_failure(self, message: str, position: Position | None) -> int:

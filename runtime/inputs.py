@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,5 +39,7 @@ class Inputs:
         if key is not None and not isinstance(key, int | np.integer):
             raise Error(f"key is {key!r}, but must be an integer")
         if self._takes_key:
-            given.append(np.array(int(key or 0) % 2**64, np.uint64))
+            # The system's source needs no seed, and a child of a fork does not repeat its parent.
+            key = int.from_bytes(os.urandom(8)) if key is None else int(key)
+            given.append(np.array(key % 2**64, np.uint64))
         return given

@@ -37,23 +37,20 @@ class Linker:
         # It is never freed, since its workers never end.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self.addresses = {name: self._support[name] for name in SUPPORT}
-        self.release, self.undo, self._close, self._forget = (
-            TAKES_FRAME(self.addresses[f"abut_{name}"])
-            for name in ("release", "undo", "close", "forget")
+        self.release, self.undo, self.forget = (
+            TAKES_FRAME(self.addresses[f"abut_{name}"]) for name in ("release", "undo", "forget")
         )
-        self.state_extents, self.state_get, self.state_set = (
-            ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * count)(self.addresses[name])
-            for name, count in (
-                ("abut_state_extents", 3),
-                ("abut_state_get", 3),
-                ("abut_state_set", 4),
-            )
-        )
+        # It keeps the GIL, since waiting to get that back would be a time to be interrupted in.
+        self.commit = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self.addresses["abut_commit"])
+        self.state_extents = self._on_integers("abut_state_extents", 3)
+        self.state_get = self._on_integers("abut_state_get", 3)
+        self.state_set = self._on_integers("abut_state_set", 4)
+        self.truncate = self._on_integers("abut_truncate", 2)
+        self.select = self._on_integers("abut_select", 3)
+        self.fork = self._on_integers("abut_fork", 3)
 
-    def close(self, words: ctypes.Array[ctypes.c_int64]) -> None:
-        """Frees all that a frame holds."""
-        self._forget(words)
-        self._close(words)
+    def _on_integers(self, name: str, count: int) -> Any:
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * count)(self.addresses[name])
 
     def _link(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> Any:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from ..core.signature import LaunchSite, Origin, Signature, Word
-from .arrays import address
-from .calls import Frame
+from .arrays import Array, address
+from .calls import Caller, Frame
 
 _HEADER = 2
 _COMPUTING = ("product", "winograd")
@@ -107,14 +107,17 @@ def _records(
         yield number, site, inputs, next(words), next(words)
 
 
-def measure(signature: Signature, calls: Sequence[tuple[Frame, Callable[[], object]]]) -> Profile:
-    """For two equal calls. The first warms up, and counts the words that the second records."""
+def measure(caller: Caller, arguments: Sequence[Array], stream: Frame | None = None) -> Profile:
+    """Runs twice. The first run warms up, and counts the words that the second records."""
     needed, seconds, trace = _HEADER, 0.0, np.zeros(0, np.int64)
-    for frame, call in calls:
+    for _ in range(2):
         trace = np.full(needed, _HEADER, np.int64)
-        trace[0], frame.words[Word.TRACE] = needed, address(trace)
-        frame.take_workspace(calls[0][0])
-        start = time.perf_counter()
-        call()
-        seconds, needed = time.perf_counter() - start, int(trace[1])
-    return Profile(signature, trace[_HEADER:needed].tolist(), seconds)
+        trace[0] = needed
+        with caller.trial(stream) as (frame, lender):
+            try:
+                frame.words[Word.TRACE], start = address(trace), time.perf_counter()
+                caller.run(frame, lender, arguments)
+                seconds, needed = time.perf_counter() - start, int(trace[1])
+            finally:
+                frame.words[Word.TRACE] = 0
+    return Profile(caller.signature, trace[_HEADER:needed].tolist(), seconds)

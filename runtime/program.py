@@ -53,8 +53,8 @@ class Program:
     def __call__(self, *arguments: Any, out: Any = None, key: int | None = None) -> Any:
         """Returns one array, or a tuple of them. The arguments may be one mapping from names.
 
-        `out` is an array or a sequence to write the results to. `key` varies the draws of an ONNX
-        model's random nodes.
+        `out` is an array or a sequence to write the results to. An ONNX model's random nodes draw
+        anew on each call, but calls with the same `key` draw the same.
         """
         given = self._accept(arguments, key)
         if out is None:
@@ -70,7 +70,9 @@ class Program:
         """
         if not self._signature.states:
             raise Error("a stream needs state: give `state=` to compile, or `--state` to a tool")
-        return Stream(self._plain, self._step_inputs, initial)
+        stream = Stream(self._plain, self._step_inputs)
+        stream.state._start_from({} if initial is None else initial)
+        return stream
 
     def allocate(
         self, shapes: Sequence[Sequence[int] | None] | None = None
@@ -115,8 +117,7 @@ class Program:
         if self._signature.states:
             stream, others = self._stream_from(given)
             return stream._profile(others)
-        frame = self._plain.new_frame()
-        return measure(self._signature, [(frame, lambda: self._plain.run(frame, given))] * 2)
+        return measure(self._plain, given)
 
     def _call(self, given: list[Array]) -> list[Array]:
         if not self._signature.states:

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
+import operator
+import os
 import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..core.diagnostics import Error, listed
-from ..core.signature import State, Word
+from ..core.diagnostics import Error, listed, with_values
+from ..core.signature import EDIT_MESSAGES, State, Word
 from . import arrays
 from .arrays import Array, address
-from .calls import Caller, Frame, Shape
+from .calls import Caller, Shape
 from .inputs import Inputs
 from .profile import Profile, measure
+
+_LENDER = int(Word.LENDER)
 
 
 class States(Mapping[str, Array]):
     """A stream's state by the names, or the positions, of its inputs. Each lookup gives a copy."""
 
-    def __init__(self, caller: Caller, frame: Frame):
-        self._linker, self._frame = caller.linker, frame
+    def __init__(self, caller: Caller):
+        self._linker, self._frame = caller.linker, caller.new_frame()
         self._named = {state.name: state for state in caller.signature.states}
         self._keyed = self._named | {state.positions[0]: state for state in caller.signature.states}
         self._lock = threading.RLock()
+        _LIVE[id(self)] = self
 
     def __len__(self) -> int:
         return len(self._named)
@@ -39,6 +44,7 @@ class States(Mapping[str, Array]):
     def __getitem__(self, key: str | int) -> Array:
         state = self._keyed[key]
         with self._lock:
+            self._check_idle()
             array = arrays.empty(self._shape(state), state.argument.dtype, f"state {state.name!r}")
             self._linker.state_get(self._frame.address, state.record, address(array))
         return array
@@ -46,6 +52,21 @@ class States(Mapping[str, Array]):
     def __repr__(self) -> str:
         with self._lock:
             return f"<states {', '.join(f'{n}: {self._shape(s)}' for n, s in self._named.items())}>"
+
+    def _check_idle(self) -> None:
+        """Whoever holds the lock calls this before using the frame."""
+        if self._frame.words[_LENDER]:
+            cause = (
+                "a signal has interrupted it, or another thread used it when this process forked"
+            )
+            raise Error(f"the stream is in the middle of a step: {cause}")
+
+    def _edit(self, function: Any, *arguments: int) -> None:
+        with self._lock:
+            self._check_idle()
+            function(self._frame.address, *arguments)
+            if status := self._frame.words[Word.STATUS]:
+                raise Error(with_values(EDIT_MESSAGES[status - 1], self._frame.shown_values()))
 
     def _shape(self, state: State) -> Shape:
         extents = np.zeros(len(state.argument.shape), np.int64)
@@ -84,36 +105,108 @@ def _awaits_extents(state: State, array: Array) -> bool:
     return is_open and all(size == (default[1] if default else 0) for size, default in pairs)
 
 
+_LIVE: weakref.WeakValueDictionary[int, States] = weakref.WeakValueDictionary()
+
+
+def _give_up_busy_streams() -> None:
+    """The child of a fork has none of the other threads, so what they were doing never ends."""
+    for states in list(_LIVE.values()):
+        if states._lock.acquire(blocking=False):
+            states._lock.release()
+        else:
+            states._lock, states._frame.words[_LENDER] = threading.RLock(), 1
+            states._frame.finalizer.detach()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_give_up_busy_streams)
+
+
+class StateShapes(dict[Any, Shape]):
+    """The shape of each state by its name. The position of its input finds it too."""
+
+    def __init__(self, states: States):
+        super().__init__({name: states._shape(state) for name, state in states._named.items()})
+        self._names = {key: state.name for key, state in states._keyed.items()}
+
+    def __missing__(self, key: int) -> Shape:
+        return self[self._names[key]]
+
+
 class Stream:
     """Call it with the inputs that are no state. It returns the outputs that are none.
 
-    A step that fails leaves the state as it was. Two threads on one stream take turns.
+    A step or an edit that fails leaves the state as it was. Two threads on one stream take turns.
     """
 
-    def __init__(self, caller: Caller, inputs: Inputs, initial: Mapping[Any, Any] | None):
-        self._caller, self._inputs, self._frame = caller, inputs, caller.new_frame()
-        self._states = States(caller, self._frame)
-        self._states._start_from({} if initial is None else initial)
+    def __init__(self, caller: Caller, inputs: Inputs):
+        self._caller, self._inputs, self._states = caller, inputs, States(caller)
 
     @property
     def state(self) -> States:
         return self._states
 
+    @property
+    def shapes(self) -> StateShapes:
+        """The shape that each state has now. No state is copied."""
+        with self._states._lock:
+            self._states._check_idle()
+            return StateShapes(self._states)
+
     def __call__(self, *arguments: Any, key: int | None = None) -> Any:
         results = self._step(self._inputs.accept(arguments, key))
         return results[0] if len(results) == 1 else tuple(results)
 
+    def truncate(self, length: int) -> None:
+        """Keeps the first `length` positions of each state that grows."""
+        try:
+            length = operator.index(length)
+        except TypeError:
+            raise Error(f"cannot keep {length!r} positions, which is no integer") from None
+        if not 0 <= length < 2**63:
+            raise Error(f"cannot keep {length} positions")
+        self._states._edit(self._caller.linker.truncate, length)
+
+    def select(self, rows: Sequence[int] | Array) -> None:
+        """Replaces each state by `state[rows]`, which reorders, repeats or drops its rows."""
+        try:
+            given = np.asarray(rows)
+        except ValueError:
+            given = np.empty(())
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise Error(f"rows is {rows!r}, but must be a sequence of row numbers")
+        numbers = given.astype(np.int64)
+        self._states._edit(self._caller.linker.select, address(numbers), len(numbers))
+
+    def fork(self) -> Stream:
+        """An independent stream with the same state. They share the memory that neither changes."""
+        fork = Stream(self._caller, self._inputs)
+        frame = fork._states._frame
+        self._states._edit(self._caller.linker.fork, frame.address, len(frame.words))
+        return fork
+
+    def __copy__(self) -> Stream:
+        return self.fork()
+
+    def __deepcopy__(self, memo: object) -> Stream:
+        return self.fork()
+
     def profile(self, *arguments: Any, key: int | None = None) -> Profile:
-        """Times each kernel of the next step, on forks, so that this stream stays where it is."""
+        """Times each kernel of the next step, and then undoes it."""
         return self._profile(self._inputs.accept(arguments, key))
 
     def _profile(self, given: Sequence[Array]) -> Profile:
-        forks = [Stream(self._caller, self._inputs, self.state) for _ in range(2)]
-        calls = [(fork._frame, partial(fork._step, given)) for fork in forks]
-        return measure(self._caller.signature, calls)
+        with self._states._lock:
+            self._states._check_idle()
+            return measure(self._caller, self._prepared(given), self._states._frame)
 
     def _step(self, given: Sequence[Array]) -> list[Array]:
+        states, given = self._states, self._prepared(given)
+        with states._lock:
+            states._check_idle()
+            return self._caller.step(states._frame, given)
+
+    def _prepared(self, given: Sequence[Array]) -> list[Array]:
         if self._caller.signature.may_write_arguments:
             given = [array.copy() for array in given]
-        with self._states._lock:
-            return self._caller.run(self._frame, list(map(arrays.contiguous, given)))
+        return list(map(arrays.contiguous, given))

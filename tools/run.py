@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from .common import (
@@ -49,9 +50,10 @@ def _run(options: argparse.Namespace) -> bool:
     initial = {i: inputs.pop(i) for i in states if i in inputs}
     stream = program.stream(initial) if states else None
     callee, given = stream or program, list(inputs.values())
+    call = partial(callee, *given, key=options.key)
     for _ in range(options.steps - 1):
-        callee(*given)
-    returned = callee(*given)
+        call()
+    returned = call()
     outputs = list(returned) if isinstance(returned, tuple) else [returned]
     if stream:
         for j, i in sorted((j, i) for i, j in states.items() if j is not None):
@@ -62,7 +64,7 @@ def _run(options: argparse.Namespace) -> bool:
         array_files.compare(outputs, expected, options.rtol, options.atol, options.expect[0])
         print(f"all {len(outputs)} results match")
     if options.benchmark:
-        seconds, calls = _median_seconds(lambda: callee(*given))
+        seconds, calls = _median_seconds(call)
         print(f"median of {calls} calls: {seconds * 1e3:.4f} ms")
     if options.profile or options.trace:
         profile = callee.profile(*given)
@@ -85,6 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--rtol", type=float, default=1e-4)
     parser.add_argument("--atol", type=float, default=1e-5)
     parser.add_argument("--seed", type=int, default=0, help="of the random inputs")
+    parser.add_argument("--key", type=int, help="makes the draws of random nodes repeat")
     parser.add_argument("--dynamic-extent", type=int, default=4, help="of the random inputs")
     parser.add_argument("--steps", type=int, default=1, help="with --state, on the same inputs")
     parser.add_argument("--benchmark", action="store_true", help="time warm calls")

@@ -1,4 +1,4 @@
-"""Makes a function a step: it changes the states all at once at its end, or else not at all."""
+"""Makes a function a step: its caller then changes the states all at once, or not at all."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def begin_step(boundary: Boundary) -> None:
 def keep_states(
     boundary: Boundary, following: list[LoweredPort], views: Views, end: ir.Operation
 ) -> HostCode:
-    """Returns the code that must come last, since it frees what the old states lie in."""
+    """Returns the code that describes the next states, which the caller then commits."""
     code, signature = HostCode(), boundary.signature
     for state, port, old in zip(signature.states, following, boundary.storages, strict=True):
         storage, *window = port.values
@@ -38,7 +38,7 @@ def keep_states(
             storage = new_copy(storage, views, end)
         for buffer in _origins(views[storage].buffer):
             if buffer.role is Role.TEMPORARY:
-                views.memrefs[buffer].owner.attributes[KEPT] = ir.UnitAttr.get()
+                views.memrefs[buffer].owner.attributes[KEPT] = ir.BoolAttr.get(bool(window))
         sizes = list(views[storage].sizes)
         pointer = code.address_of(boundary.premises.splicer.raw(storage), storage.type)
         start, capacity = ZERO, ONE
@@ -52,7 +52,6 @@ def keep_states(
             write_word(code, state.word(d, Dimension.NEXT_SIZE), size)
     if signature.states:
         signature.uses_heap = True
-        code.call("abut_commit", (FRAME, POINTER))
     return code
 
 

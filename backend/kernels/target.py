@@ -134,7 +134,3 @@ class Target:
         """A pitch of an odd number of cache lines, so that rows use all sets of the cache."""
         line = CACHE_LINE // item_bytes
         return (-(-count // line) | 1) * line
-
-
-def is_x86() -> bool:
-    return Target.host().is_x86

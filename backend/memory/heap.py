@@ -16,7 +16,7 @@ from ..kernels.ir.expressions import number
 from ..nests.views import Views
 
 KEPT = "abut.kept"
-"""Marks an allocation that becomes a state, and so must outlast the call."""
+"""Marks an allocation that becomes a state, and so must outlast the call. True for a window."""
 
 
 def item_bytes(type: ir.Type) -> int:
@@ -77,7 +77,9 @@ class Heap:
         self.signature.uses_heap = True
         self.require_size(code, sizes, type, at)
         size = Poly.product(sizes) * item_bytes(type)
-        address = Poly.of(code.call("abut_allocate", (FRAME, POINTER), size, result="i64"))
+        is_window = KEPT in at.attributes and at.attributes[KEPT].value
+        function = "abut_allocate_state" if is_window else "abut_allocate"
+        address = Poly.of(code.call(function, (FRAME, POINTER), size, result="i64"))
         failure = self.signature.new_failure("cannot allocate {} bytes", position_of(at.location))
         code.check(code.compare(address, "ne", 0), failure, size)
         return address

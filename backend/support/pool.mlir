@@ -10,19 +10,20 @@
 
 llvm.func @getpid() -> i32
 llvm.func @sched_yield() -> i32
+llvm.func @fegetenv(!llvm.ptr) -> i32
+llvm.func @fesetenv(!llvm.ptr) -> i32
 llvm.func @sigfillset(!llvm.ptr) -> i32
-// Where there are no pthreads these are null, and the caller works alone.
-llvm.func extern_weak @pthread_sigmask(i32, !llvm.ptr, !llvm.ptr) -> i32
-llvm.func extern_weak @pthread_attr_init(!llvm.ptr) -> i32
-llvm.func extern_weak @pthread_attr_setstacksize(!llvm.ptr, i64) -> i32
-llvm.func extern_weak @pthread_attr_destroy(!llvm.ptr) -> i32
-llvm.func extern_weak @pthread_create(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
-llvm.func extern_weak @pthread_mutex_init(!llvm.ptr, !llvm.ptr) -> i32
-llvm.func extern_weak @pthread_mutex_lock(!llvm.ptr) -> i32
-llvm.func extern_weak @pthread_mutex_unlock(!llvm.ptr) -> i32
-llvm.func extern_weak @pthread_cond_init(!llvm.ptr, !llvm.ptr) -> i32
-llvm.func extern_weak @pthread_cond_wait(!llvm.ptr, !llvm.ptr) -> i32
-llvm.func extern_weak @pthread_cond_broadcast(!llvm.ptr) -> i32
+llvm.func @pthread_sigmask(i32, !llvm.ptr, !llvm.ptr) -> i32
+llvm.func @pthread_attr_init(!llvm.ptr) -> i32
+llvm.func @pthread_attr_setstacksize(!llvm.ptr, i64) -> i32
+llvm.func @pthread_attr_destroy(!llvm.ptr) -> i32
+llvm.func @pthread_create(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32
+llvm.func @pthread_mutex_init(!llvm.ptr, !llvm.ptr) -> i32
+llvm.func @pthread_mutex_lock(!llvm.ptr) -> i32
+llvm.func @pthread_mutex_unlock(!llvm.ptr) -> i32
+llvm.func @pthread_cond_init(!llvm.ptr, !llvm.ptr) -> i32
+llvm.func @pthread_cond_wait(!llvm.ptr, !llvm.ptr) -> i32
+llvm.func @pthread_cond_broadcast(!llvm.ptr) -> i32
 
 !job = !llvm.struct<(ptr, ptr, i64, i64)>  // kernel, inputs, tasks, ranges
 !line = !llvm.array<8 x i64>
@@ -33,6 +34,8 @@ llvm.mlir.global internal @abut_holder(0 : i64) {alignment = 64} : i64
 llvm.mlir.global internal @abut_process(0 : i64) : i64
 llvm.mlir.global internal @abut_workers(0 : i64) : i64
 llvm.mlir.global internal @abut_job(dense<0> : tensor<4xi64>) {alignment = 64} : !llvm.array<4 x i64>
+// The caller's floating-point environment: its rounding, and whether it flushes subnormals.
+llvm.mlir.global internal @abut_environment(dense<0> : tensor<8xi64>) {alignment = 64} : !llvm.array<8 x i64>
 llvm.mlir.global internal @abut_seats(0 : i64) {alignment = 64} : i64
 // The next task of each of at most 64 ranges, a cache line apart.
 llvm.mlir.global internal @abut_next_tasks(dense<0> : tensor<512xi64>) {alignment = 64} : !llvm.array<512 x i64>
@@ -117,6 +120,8 @@ llvm.func internal @abut_worker(%argument: !llvm.ptr) -> !llvm.ptr {
   %swap = llvm.cmpxchg %seats, %free, %fewer acquire monotonic : !llvm.ptr, i64
   %is_seated = llvm.extractvalue %swap[1] : !llvm.struct<(i64, i1)>
   scf.if %is_seated {
+    %environment = llvm.mlir.addressof @abut_environment : !llvm.ptr
+    llvm.call @fesetenv(%environment) : (!llvm.ptr) -> i32
     llvm.call @abut_drain(%thread) : (i64) -> ()
     llvm.atomicrmw add %finished, %one release : !llvm.ptr, i64
   }
@@ -193,11 +198,7 @@ llvm.func internal @abut_parallel(%kernel: !llvm.ptr, %inputs: !llvm.ptr, %tasks
   %team = arith.minsi %threads, %tasks : i64
   %helpers = arith.subi %team, %one : i64
   %wants_help = arith.cmpi sgt, %helpers, %zero : i64
-  %null = llvm.mlir.zero : !llvm.ptr
-  %create = llvm.mlir.addressof @pthread_create : !llvm.ptr
-  %has_threads = llvm.icmp "ne" %create, %null : !llvm.ptr
-  %can_share = arith.andi %wants_help, %has_threads : i1
-  cf.cond_br %can_share, ^acquire, ^alone
+  cf.cond_br %wants_help, ^acquire, ^alone
 ^acquire:
   %holder = llvm.mlir.addressof @abut_holder : !llvm.ptr
   %narrow_pid = llvm.call @getpid() : () -> i32
@@ -223,6 +224,8 @@ llvm.func internal @abut_parallel(%kernel: !llvm.ptr, %inputs: !llvm.ptr, %tasks
   %job3 = llvm.insertvalue %tasks, %job2[2] : !job
   %job = llvm.insertvalue %ranges, %job3[3] : !job
   llvm.store %job, %job_place : !job, !llvm.ptr
+  %environment = llvm.mlir.addressof @abut_environment : !llvm.ptr
+  llvm.call @fegetenv(%environment) : (!llvm.ptr) -> i32
   scf.for %range = %zero to %ranges step %one : i64 {
     %start = llvm.call @abut_range_start(%range, %tasks, %ranges) : (i64, i64, i64) -> i64
     %next = llvm.getelementptr %counters[%range] : (!llvm.ptr, i64) -> !llvm.ptr, !line

@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 from ...core.limits import MAX_TENSOR_BYTES
 from ...core.polynomial import Poly
-from ...core.signature import CACHE_LINE, Dimension, Record, Word
-from ..kernels.emit.code import FRAME, POINTER, Integer
-from .frame_code import FrameCode
+from ...core.signature import Dimension, Record, Word
+from ..kernels.emit.code import FRAME
+from .blocks import BYTES, IS_MAPPED, push, spare, unlink
+from .frame_code import THE_FRAME, WORD, SupportFunction
 
-_FRAME = FRAME, POINTER
-_WORD = 8
-_BLOCK_SIZE = -6 * _WORD
-"""Where the header of a heap block holds its size, counted from its data."""
 _SMALL_WINDOW = 16 * 1024
 """A window's old buffer is kept for the next move up to this size. Above it, memory counts."""
+_NEXT = {
+    Record.POINTER: Record.NEXT_POINTER,
+    Record.START: Record.NEXT_START,
+    Record.CAPACITY: Record.NEXT_CAPACITY,
+}
 
 
 class StateBlocks(NamedTuple):
@@ -28,28 +30,12 @@ class StateBlocks(NamedTuple):
     inner: Poly
 
 
-class _SupportFunction(FrameCode):
-    """Takes the frame, and then integers."""
+class RecordFunction(SupportFunction):
+    """A support function that knows how a record describes its state's memory."""
 
-    def __init__(self, name: str, *parameters: str):
-        super().__init__()
-        self._name, self._parameters = name, parameters
-        self.parameters = [Poly.of(each) for each in parameters]
-
-    def finished(self, result: Integer | None = None) -> str:
-        self.line("llvm.return" if result is None else f"llvm.return %{self.integer(result)} : i64")
-        listed = ", ".join([f"%{FRAME}: {POINTER}", *(f"%{n}: i64" for n in self._parameters)])
-        return f"llvm.func @{self._name}({listed}){' -> i64' * (result is not None)} {{\n{self}\n}}"
-
-    @contextmanager
-    def leaving_if(self, condition: str, result: int | None = None) -> Iterator[None]:
-        with self.when(condition):
-            yield
-            value = "" if result is None else f" %{self.integer(result)} : i64"
-            self.line(f"llvm.return{value}\n^{self.name()}:")
-
-    def blocks(self, record: Poly, size: Dimension) -> StateBlocks:
-        axis = self[record + Record.AXIS]
+    def blocks(self, record: Poly, size: Dimension, axis: Poly | None = None) -> StateBlocks:
+        """The state as blocks along `axis`, which by default is that of its window."""
+        axis = self[record + Record.AXIS] if axis is None else axis
 
         def include(d: Poly, products: list[str]) -> Sequence[str]:
             extent = self[record + Record.DIMENSIONS + d * len(Dimension) + size]
@@ -70,10 +56,12 @@ class _SupportFunction(FrameCode):
         least = self.intrinsic("umin", "i128", (product, "i128"), (most, "i128"))
         return self.convert("trunc", least, "i128", "i64")
 
-    def allocate(self, blocks: StateBlocks, capacity: Poly) -> tuple[Poly, Poly]:
-        """The address or 0, and the bytes."""
-        size = Poly.of(self.times(Poly.of(self.times(blocks.outer, capacity)), blocks.inner))
-        return Poly.of(self.call("abut_allocate", _FRAME, size, result="i64")), size
+    def allocate(self, record: Poly, size: Dimension) -> tuple[Poly, Poly]:
+        """A block with the record's next capacity, or 0, and its bytes."""
+        outer, _, inner = self.blocks(record, size)
+        lines = Poly.of(self.times(outer, self[record + Record.NEXT_CAPACITY]))
+        count = Poly.of(self.times(lines, inner))
+        return self.ask("abut_allocate_state", THE_FRAME, count), count
 
     @contextmanager
     def runs(self, record: Poly) -> Iterator[tuple[Poly, Poly, Poly]]:
@@ -87,46 +75,73 @@ class _SupportFunction(FrameCode):
             stored = (row * across + (start + at) * along) * inner
             yield pointer + stored, (row * length + at) * inner, step * inner
 
-    def advance(self, record: Poly) -> None:
-        """Makes the next value the state."""
-        old, new = self[record + Record.POINTER], self[record + Record.NEXT_POINTER]
-        was_set = self.compare(self[record + Record.IS_SET], "ne", 0)
-        with self.when(self.compare(self.select(was_set, old, 0), "ne", new)):
-            self.call("abut_keep", new)
-            is_window = self.compare(self[record + Record.AXIS], "sge", 0)
-            with self.when(was_set):
-                self.call("abut_drop", _FRAME, old, self.select(is_window, _SMALL_WINDOW, -1))
-        self[record + Record.POINTER], self[record + Record.IS_SET] = new, 1
-        self[record + Record.START] = self[record + Record.NEXT_START]
-        self[record + Record.CAPACITY] = self[record + Record.NEXT_CAPACITY]
+    def keep_as_next(self, record: Poly) -> None:
+        """Makes the next value the same as the state."""
+        for now, following in _NEXT.items():
+            self[record + following] = self[record + now]
         with self.dimensions(record) as (_, words):
-            self[words + Dimension.SIZE] = self[words + Dimension.NEXT_SIZE]
+            self[words + Dimension.NEXT_SIZE] = self[words + Dimension.SIZE]
+
+    def end_step(self) -> None:
+        self.call("abut_release", THE_FRAME)
+        for word in (Word.LOG, Word.LOG_BYTES, Word.LOG_CAPACITY, Word.LENDER):
+            self[word] = 0
+
+
+def _advance() -> str:
+    """Makes the next value the state. It frees nothing, so that it takes next to no time."""
+    f = RecordFunction("abut_advance", FRAME, "record")
+    (record,) = f.parameters
+    old, new = f[record + Record.POINTER], f[record + Record.NEXT_POINTER]
+    was_set = f.compare(f[record + Record.IS_SET], "ne", 0)
+    with f.when(f.compare(f.select(was_set, old, 0), "ne", new)):
+        unlink(f, new)
+        with f.when(was_set):
+            most = f.select(f.compare(f[record + Record.AXIS], "sge", 0), _SMALL_WINDOW, -1)
+            is_plain = f.compare(f.peek(old + IS_MAPPED), "eq", 0)
+            stays = f.all_of(is_plain, f.compare(f.peek(old + BYTES), "ule", most))
+            push(f, f.select(stays, spare(f, Word.IDLE), spare(f, Word.SPENT)), old)
+    for now, following in _NEXT.items():
+        f[record + now] = f[record + following]
+    f[record + Record.IS_SET] = 1
+    with f.dimensions(record) as (_, words):
+        f[words + Dimension.SIZE] = f[words + Dimension.NEXT_SIZE]
+    return f.finished()
 
 
 def _begin() -> str:
-    """Gives zeros to each state that is not set, for this step only."""
-    f = _SupportFunction("abut_begin")
-    with f.records() as record, f.when(f.compare(f[record + Record.IS_SET], "eq", 0)):
+    """Readies the states for a step. One that is not set gets zeros, for this step only."""
+    f = RecordFunction("abut_begin", FRAME)
+    f.call("abut_trim", spare(f, Word.SPENT), 0, -1)
+    with f.records() as record:
         failure = f[record + Record.FAILURE]
-        with f.dimensions(record) as (d, words):
-            source = f[words + Dimension.DEFAULT_WORD]
-            with f.leaving_if(f.compare(source, "slt", 0)):
-                f.call("abut_fail", _FRAME, failure, d, 0, 0, 0)
-            f[words + Dimension.SIZE] = f[source] + f[words + Dimension.DEFAULT_CONSTANT]
-        blocks = f.blocks(record, Dimension.SIZE)
-        address, size = f.allocate(blocks, blocks.length)
-        with f.leaving_if(f.compare(address, "eq", 0)):
-            f.call("abut_fail", _FRAME, failure + 1, size, 0, 0, 0)
-        f.clear(address, size)
-        f[record + Record.POINTER], f[record + Record.CAPACITY] = address, blocks.length
+        with f.when(f.compare(f[record + Record.IS_SET], "eq", 0)):
+            with f.dimensions(record) as (d, words):
+                source = f[words + Dimension.DEFAULT_WORD]
+                with f.leaving_if(f.compare(source, "slt", 0)):
+                    f.call("abut_fail", THE_FRAME, failure, d, 0, 0, 0)
+                f[words + Dimension.SIZE] = f[source] + f[words + Dimension.DEFAULT_CONSTANT]
+            length = f.blocks(record, Dimension.SIZE).length
+            f[record + Record.CAPACITY] = f[record + Record.NEXT_CAPACITY] = length
+            block, size = f.allocate(record, Dimension.SIZE)
+            with f.leaving_if(f.compare(block, "eq", 0)):
+                f.call("abut_fail", THE_FRAME, failure + 1, size, 0, 0, 0)
+            # Mapped pages are zeros already, and take no memory until they are used.
+            with f.when(f.compare(f.peek(block + IS_MAPPED), "eq", 0)):
+                f.clear(block, size)
+            f[record + Record.POINTER] = block
+        block = f[record + Record.POINTER]
+        with f.leaving_if(f.compare(f.ask("abut_own", block), "eq", 0)):
+            f.call("abut_fail", THE_FRAME, failure + 1, f.peek(block + BYTES), 0, 0, 0)
     return f.finished()
 
 
 def _commit() -> str:
-    f = _SupportFunction("abut_commit")
+    """Ends a step that went well. Until then, its caller can still undo it."""
+    f = RecordFunction("abut_commit", FRAME)
     with f.records() as record:
-        f.advance(record)
-    f[Word.LOG_BYTES] = 0
+        f.call("abut_advance", THE_FRAME, record)
+    f.end_step()
     return f.finished()
 
 
@@ -135,70 +150,62 @@ def _save() -> str:
 
     It gives 0 if there is no memory for that.
     """
-    f = _SupportFunction("abut_save", "record", "address", "count")
+    f = RecordFunction("abut_save", FRAME, "record", "address", "count")
     record, address, count = f.parameters
     pointer, used = f[record + Record.POINTER], f[Word.LOG_BYTES]
     # What lies in a buffer that this step has made is no part of the old state.
-    with f.leaving_if(
-        f.compare(address - pointer, "uge", f.peek(pointer + _BLOCK_SIZE) - CACHE_LINE), 1
-    ):
-        pass
-    needed = used + count + 2 * _WORD
+    f.leave_if(f.compare(address - pointer, "uge", f.peek(pointer + BYTES)), 1)
+    needed = used + count + 2 * WORD
     with f.when(f.compare(needed, "ugt", f[Word.LOG_CAPACITY])):
-        larger = Poly.of(f.call("abut_allocate", _FRAME, needed * 2, result="i64"))
-        with f.leaving_if(f.compare(larger, "eq", 0), 0):
-            pass
-        f.call("abut_keep", larger)
+        larger = f.ask("abut_allocate", THE_FRAME, needed * 2)
+        f.leave_if(f.compare(larger, "eq", 0), 0)
         with f.when(f.compare(old := f[Word.LOG], "ne", 0)):
             f.copy(larger, old, used)
-            f.call("abut_drop", _FRAME, old, 0)
-        f[Word.LOG], f[Word.LOG_CAPACITY] = larger, needed * 2
+            f.call("abut_free", THE_FRAME, old)
+        f[Word.LOG], f[Word.LOG_CAPACITY] = larger, f.peek(larger + BYTES)
     end = f[Word.LOG] + needed
-    f.copy(end - 2 * _WORD - count, address, count)
-    f.poke(end - 2 * _WORD, address)
-    f.poke(end - _WORD, count)
+    f.copy(end - 2 * WORD - count, address, count)
+    f.poke(end - 2 * WORD, address)
+    f.poke(end - WORD, count)
     f[Word.LOG_BYTES] = needed
     return f.finished(1)
 
 
 def _undo() -> str:
-    """After a failed step, puts the logged bytes back, the last first."""
-    f = _SupportFunction("abut_undo")
+    """Ends a step that is not to count: puts the logged bytes back, the last first."""
+    f = RecordFunction("abut_undo", FRAME)
     with f.until_zero(f[Word.LOG_BYTES]) as used:
         end = f[Word.LOG] + used[0]
-        count = f.peek(end - _WORD)
-        f.copy(f.peek(end - 2 * _WORD), end - 2 * _WORD - count, count)
-        used[0] -= count + 2 * _WORD
-    f[Word.LOG_BYTES] = 0
+        count, address = f.peek(end - WORD), f.peek(end - 2 * WORD)
+        f.copy(address, end - 2 * WORD - count, count)
+        used[0] -= count + 2 * WORD
+    f.end_step()
     return f.finished()
 
 
 def _forget() -> str:
-    """Frees the states."""
-    f = _SupportFunction("abut_forget")
+    """Frees all that a frame holds, with its states."""
+    f = RecordFunction("abut_forget", FRAME)
     with f.records() as record, f.when(f.compare(f[record + Record.IS_SET], "ne", 0)):
-        f.call("abut_drop", _FRAME, f[record + Record.POINTER], 0)
-        f[record + Record.IS_SET], f[record + Record.START] = 0, 0
-    with f.when(f.compare(log := f[Word.LOG], "ne", 0)):
-        f.call("abut_drop", _FRAME, log, 0)
-    f[Word.LOG], f[Word.LOG_CAPACITY] = 0, 0
+        f.call("abut_discard", f[record + Record.POINTER])
+    f.call("abut_close", THE_FRAME)
     return f.finished()
 
 
 def _extents() -> str:
     """An extent that only the first step will tell is 0."""
-    f = _SupportFunction("abut_state_extents", "record", "extents")
+    f = RecordFunction("abut_state_extents", FRAME, "record", "extents")
     record, extents = f.parameters
     is_set = f.compare(f[record + Record.IS_SET], "ne", 0)
     with f.dimensions(record) as (d, words):
         size = f.select(is_set, f[words + Dimension.SIZE], f[words + Dimension.DEFAULT_CONSTANT])
-        f.poke(extents + d * _WORD, size)
+        f.poke(extents + d * WORD, size)
     return f.finished()
 
 
 def _get() -> str:
     """Copies a state to a row-major array."""
-    f = _SupportFunction("abut_state_get", "record", "data")
+    f = RecordFunction("abut_state_get", FRAME, "record", "data")
     record, data = f.parameters
     with f.leaving_if(f.compare(f[record + Record.IS_SET], "eq", 0)):
         f.clear(data, Poly.product(f.blocks(record, Dimension.DEFAULT_CONSTANT)))
@@ -209,24 +216,23 @@ def _get() -> str:
 
 def _set() -> str:
     """Copies a row-major array of these extents to a state. It gives 0 if there is no memory."""
-    f = _SupportFunction("abut_state_set", "record", "data", "extents")
+    f = RecordFunction("abut_state_set", FRAME, "record", "data", "extents")
     record, data, extents = f.parameters
     with f.dimensions(record) as (d, words):
-        f[words + Dimension.NEXT_SIZE] = f.peek(extents + d * _WORD)
-    blocks = f.blocks(record, Dimension.NEXT_SIZE)
+        f[words + Dimension.NEXT_SIZE] = f.peek(extents + d * WORD)
+    length = f.blocks(record, Dimension.NEXT_SIZE).length
     is_window = f.compare(f[record + Record.AXIS], "sge", 0)
-    capacity = f.select(is_window, blocks.length * 2 + 1, 1)
-    address, _ = f.allocate(blocks, capacity)
-    with f.leaving_if(f.compare(address, "eq", 0), 0):
-        pass
-    f[record + Record.NEXT_POINTER], f[record + Record.NEXT_START] = address, 0
-    f[record + Record.NEXT_CAPACITY] = capacity
-    f.advance(record)
+    f[record + Record.NEXT_CAPACITY] = f.select(is_window, length * 2 + 1, 1)
+    block, _ = f.allocate(record, Dimension.NEXT_SIZE)
+    f.leave_if(f.compare(block, "eq", 0), 0)
+    f[record + Record.NEXT_POINTER], f[record + Record.NEXT_START] = block, 0
+    f.call("abut_advance", THE_FRAME, record)
     with f.runs(record) as (stored, place, count):
         f.copy(stored, data + place, count)
+    f.call("abut_tidy", THE_FRAME)
     return f.finished(1)
 
 
-def record_functions() -> str:
-    writers = (_begin, _commit, _save, _undo, _forget, _extents, _get, _set)
-    return "\n".join(write() for write in writers)
+def record_functions() -> list[str]:
+    writers = (_advance, _begin, _commit, _save, _undo, _forget, _extents, _get, _set)
+    return [write() for write in writers]

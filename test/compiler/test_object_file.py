@@ -3,7 +3,9 @@
 import math
 import platform
 
+import abut
 import numpy as np
+import onnx
 import pytest
 from abut.tools.compile import main
 from calling import ADD_AND_JOIN, DATA_DEPENDENT, add_and_join, needs_cc, numbers, run
@@ -34,12 +36,12 @@ def compile_object(folder, name, source, file=None):
     return main([str(path), "-o", str(folder / f"{name}.o")])
 
 
-def run_c(folder, models, body, flags=()):
+def run_c(folder, models, body):
     includes = ["<stdio.h>", "<stdlib.h>", *(f'"{name}.h"' for name in models)]
     lines = [*(f"#include {each}" for each in includes), f"int main(void) {{{body}\nreturn 0; }}\n"]
     (folder / "main.c").write_text("\n".join(lines))
     objects = [f"{name}.o" for name in models]
-    run("cc", *STRICT, "main.c", *objects, "-lm", "-lpthread", *flags, cwd=folder)
+    run("cc", *STRICT, "main.c", *objects, "-lm", "-lpthread", cwd=folder)
     return run(folder / "a.out", cwd=folder).stdout.splitlines()
 
 
@@ -51,9 +53,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-# A weak symbol that is wrapped and not defined is null, as it is where there are no pthreads.
-@pytest.mark.parametrize("flags", [(), ("-Wl,--wrap=pthread_create",)])
-def test_dynamic_extents_on_several_threads(folder, flags):
+def test_dynamic_extents_on_several_threads(folder):
     a, b = numbers(700, 333), numbers(700, 333, seed=1)
     np.stack([a, b]).tofile(folder / "in")
     body = """
@@ -65,7 +65,7 @@ def test_dynamic_extents_on_several_threads(folder, flags):
       if (join_run(in, 700, 333, in + n, 700, 333, out + 1, malloc(bytes), 3)) return 4;
       fwrite(out + 1, 8 * n, 1, fopen("out", "wb"));
       printf("%d %d", (int)extents[0], (int)extents[1]);"""
-    assert run_c(folder, ["join"], body, flags) == ["700 666"]
+    assert run_c(folder, ["join"], body) == ["700 666"]
     assert_array_equal(np.fromfile(folder / "out", np.float32), add_and_join(a, b).ravel())
 
 
@@ -158,6 +158,21 @@ def test_a_stream(tmp_path):
       printf("%g\\n", y);
       puts(cache_status_message(cache_state_set(fork, 0, rows, wrong)));
       puts(cache_status_message(cache_state_get(fork, 1, rows)));
+      cache_stream_free(fork);
+      if (cache_stream_fork(stream, &fork) || cache_stream_truncate(fork, 10)) return 6;
+      if (cache_stream_select(fork, wrong, 2) || cache_state_get(fork, 0, rows)) return 7;
+      i = 99;
+      if (cache_step(stream, rows, 1, &i, &y, 1)) return 8;
+      printf("%g %g %g\\n", rows[1], rows[3], y);
+      puts(cache_status_message(cache_stream_select(fork, wrong, 2)));
+      puts(cache_status_message(cache_stream_truncate(fork, -1)));
+      cache_stream_free(stream);
+      /* This one is large enough for a fork to share its pages. */
+      extents[0] = 100000;
+      if (cache_state_set(fork, 0, calloc(200000, 4), extents)) return 9;
+      if (cache_stream_fork(fork, &stream) || cache_stream_truncate(fork, i = 7)) return 10;
+      if (cache_step(fork, rows, 1, &i, &y, 1) || y != 2) return 11;
+      if (cache_step(stream, rows, 1, &i, &y, 1) || y != 0) return 12;
       cache_stream_free(stream);
       cache_stream_free(fork);
     """
@@ -168,7 +183,28 @@ def test_a_stream(tmp_path):
         "6",
         "the state cannot have these extents",
         "there is no state of that number",
+        "2 6 198",
+        "cannot select row N of a state that has N rows",
+        "cannot keep N positions, since the longest state that grows has N",
     ]
+
+
+def test_a_null_key_draws_anew(tmp_path):
+    graph = "g () => (float[2] y) { y = RandomNormal<shape=[2]>() }"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> {graph}')
+    onnx.save(model, path := tmp_path / "noise.onnx")
+    assert main([str(path), "-o", str(tmp_path / "noise.o")]) == 0
+    body = """
+      int64_t key = 7, bytes;
+      float y[2];
+      for (int i = 0; i < 4; i++) {
+        if (noise_workspace_size(NULL, &bytes)) return 1;
+        if (noise_run(i < 2 ? &key : NULL, y, malloc(bytes), 1)) return 2;
+        printf("%.9g %.9g\\n", y[0], y[1]);
+      }"""
+    first, again, *anew = run_c(tmp_path, ["noise"], body)
+    assert first == again == "{:.9g} {:.9g}".format(*abut.compile(path)(key=7))
+    assert len({first, *anew}) == 3
 
 
 def test_a_stream_starts_at_the_initial_value(tmp_path):

@@ -1,7 +1,9 @@
 """A program as a guest in its process: threads, forks and memory."""
 
+import ctypes
 import gc
 import os
+import platform
 import re
 import resource
 import signal
@@ -22,24 +24,13 @@ from calling import (
     add_and_join,
     compiled,
     concat_of_arguments,
+    in_a_child,
     numbers,
 )
 from numpy.testing import assert_array_equal
 
 LARGE = numbers(600, 1000)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-
-def in_a_child(check):
-    """Whether `check` holds in a forked child. The alarm turns a deadlock into a failure."""
-    if (pid := os.fork()) == 0:
-        holds = False
-        try:
-            signal.alarm(60)
-            holds = check()
-        finally:
-            os._exit(0 if holds else 1)
-    return os.waitpid(pid, 0)[1] == 0
 
 
 def is_right(program, x=LARGE):
@@ -216,6 +207,22 @@ def test_workers_block_signals():
         return len(masks) == 2 and all(int(m, 16) & wanted == wanted for m in masks) and not own
 
     assert in_a_child(blocks_them)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="has x86's numbers for the modes")
+def test_workers_round_as_their_caller_does():
+    program, library = compiled(ADD_AND_JOIN, threads=3), ctypes.CDLL(None)
+    ones, tiny = np.ones((600, 1000), "f"), np.full((600, 1000), 1e-10, "f")
+
+    def check():
+        # The workers start in the first mode, and a thread keeps the mode that it starts in.
+        for mode, wanted in ((0x800, np.nextafter(ones, 2)), (0, ones)):
+            library.fesetround(mode)
+            if not all((program(ones, tiny)[:, :1000] == wanted).all() for _ in range(30)):
+                return False
+        return True
+
+    assert in_a_child(check)
 
 
 def test_out_for_a_dynamic_value_that_a_loop_carries():

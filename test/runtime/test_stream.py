@@ -1,14 +1,18 @@
 """Streams, against numpy."""
 
 import gc
+import signal
+import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import abut
 import numpy as np
 import pytest
 import state_programs
-from calling import numbers
+from abut.core.signature import Word
+from calling import compiled, in_a_child, numbers
 from numpy.testing import assert_array_equal
 
 DECODER = """
@@ -119,6 +123,97 @@ def test_threads(decoder):
     keys = shared.state["past.0.key"]
     assert np.bincount(keys.astype(int).ravel()).tolist() == [200 * 16] * 4
     assert_array_equal(shared.state["past.0.value"], keys * keys)
+
+
+# A step updates the state in place, and then waits until the flags are set.
+WAITING = """
+func.func @main(%state: tensor<4xi64>, %flags: tensor<?xi64>) -> (tensor<4xi64>, i64) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %n = tensor.dim %flags, %c0 : tensor<?xi64>
+  %old = tensor.extract %state[%c0] : tensor<4xi64>
+  %new = arith.addi %old, %one : i64
+  %next = tensor.insert %new into %state[%c0] : tensor<4xi64>
+  %seen:2 = scf.while (%i = %c0) : (index) -> (index, i64) {
+    %at = arith.remui %i, %n : index
+    %flag = tensor.extract %flags[%at] : tensor<?xi64>
+    %waits = arith.cmpi eq, %flag, %zero : i64
+    scf.condition(%waits) %i, %flag : index, i64
+  } do {
+  ^again(%i: index, %flag: i64):
+    %more = arith.addi %i, %c1 : index
+    scf.yield %more : index
+  }
+  return %next, %seen#1 : tensor<4xi64>, i64
+}"""
+
+
+def while_waiting(stream, action):
+    """Takes a step, in the middle of which another thread does `action`."""
+    flags, main = np.zeros(3, np.int64), threading.get_ident()
+
+    def other():
+        try:
+            while sys._current_frames()[main].f_code.co_name != "_enter" or not is_running():
+                pass
+            return action()
+        finally:
+            flags.fill(1)
+
+    def is_running():
+        return not stream.state._frame.words[Word.MEASURE]
+
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(other)
+        stream(flags)
+    return done.result()
+
+
+def test_an_interrupted_step_leaves_the_state():
+    stream, main = compiled(WAITING, state=((0, 0),)).stream(), threading.get_ident()
+    stream(np.ones(1, np.int64))
+    with pytest.raises(KeyboardInterrupt):
+        while_waiting(stream, lambda: signal.pthread_kill(main, signal.SIGINT))
+    assert stream.state[0].tolist() == [1, 0, 0, 0]
+    stream(np.ones(1, np.int64))
+    assert stream.state[0].tolist() == [2, 0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_amid_a_step_gets_an_error_for_that_stream():
+    program, go = compiled(WAITING, state=((0, 0),)), np.ones(1, np.int64)
+    busy, idle = program.stream(), program.stream()
+
+    def check():
+        with pytest.raises(abut.Error, match="in the middle of a step"):
+            busy(go)
+        return idle(go) == 1
+
+    assert while_waiting(busy, lambda: in_a_child(check))
+    assert busy.state[0].tolist() == [1, 0, 0, 0]
+
+
+def test_streams_borrow_one_workspace():
+    program = abut.compile(
+        """!m = tensor<512x512xf32>
+        func.func @main(%s: f32, %x: !m, %i: index) -> f32 {
+          %zeros = abut.zeros : () -> !m
+          %square = linalg.matmul ins(%x, %x : !m, !m) outs(%zeros : !m) -> !m
+          %y = tensor.extract %square[%i, %i] : !m
+          return %y : f32
+        }""",
+        state={0: 0},
+    )
+    streams, x = [program.stream() for _ in range(5)], np.ones((512, 512), "f")
+    tracemalloc.start()
+    for stream in streams:
+        stream(x, 0)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert x.nbytes <= held < 2 * program.explain().arena_bytes
+    assert streams[-1].state[0] == 512
 
 
 @pytest.mark.parametrize(

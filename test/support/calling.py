@@ -1,6 +1,8 @@
 """Small programs for the tests of the runtime, and a way to run a script as a user would."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from functools import cache
@@ -79,6 +81,18 @@ def run(*command, status=0, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def in_a_child(check):
+    """Whether `check` holds in a forked child. The alarm turns a deadlock into a failure."""
+    if (pid := os.fork()) == 0:
+        holds = False
+        try:
+            signal.alarm(60)
+            holds = check()
+        finally:
+            os._exit(0 if holds else 1)
+    return os.waitpid(pid, 0)[1] == 0
 
 
 def run_python(script, *arguments, **options):

@@ -84,7 +84,7 @@ def test_random_keys_come_from_seed_then_position_and_the_call(save):
     program = abut.compile(save(nodes, {}, {f"y{i}": [64] for i in range(5)}))
     plain, keyed = program(), program(key=7)
     assert_array_equal(plain[0], plain[1])
-    assert len({draw.tobytes() for draw in (*plain, *keyed)}) == 8
+    assert len({draw.tobytes() for draw in (*plain, *keyed, *program())}) == 12
     assert_results(program(key=7), keyed)
 
 
