@@ -29,14 +29,18 @@ TO_LLVM = (
 )
 
 
+def mark_read_only(function):
+    read_only = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get([read_only] * len(function.type.inputs))
+
+
 def compile(text):
     """For one static f32 result."""
     with ir.Context(), ir.Location.unknown():
         module, script = ir.Module.parse(text), ir.Module.parse(BUFFERIZE)
         main = module.body.operations[0]
         shape = main.type.results[0].shape
-        read_only = ir.DictAttr.get({"bufferization.writable": ir.BoolAttr.get(False)})
-        main.attributes["arg_attrs"] = ir.ArrayAttr.get([read_only] * len(main.type.inputs))
+        mark_read_only(main)
         main.attributes["llvm.emit_c_interface"] = ir.UnitAttr.get()
         fuse = "builtin.module(canonicalize,linalg-fuse-elementwise-ops,canonicalize)"
         PassManager.parse(fuse).run(module.operation)

@@ -31,6 +31,8 @@ def lower(
     locations: bool = False,
     out_params: bool = False,
     deallocate: bool = False,
+    arena: bool = False,
+    checks: bool = True,
 ) -> Lowered:
     """Lowers MLIR text, a path, an xDSL module or a module of any MLIR bindings to `level`.
 
@@ -38,15 +40,16 @@ def lower(
     as diagnostics. The result is text, the one form that all these libraries can read.
 
     At "buffers", `out_params` turns the tensor results of public functions into memref arguments,
-    and `deallocate` frees each buffer that is not returned.
+    `arena` makes temporaries views of a last argument of bytes, and `deallocate` frees each
+    allocation that is not returned. With `checks=False`, abut adds no `cf.assert`.
     """
     if level not in LEVELS:
         raise Error(f"unknown level {level!r}; choose one of {', '.join(LEVELS)}")
-    passes = to_level(level, out_params, deallocate)
+    passes = to_level(level, out_params, deallocate, arena, checks)
     try:
         unit = load(Source.of(source), allow_unregistered=True)
         unit.run(passes)
         with unit.active():
-            return Lowered(unit.text(generic, locations), tuple(unit.remarks))
+            return Lowered(unit.text(generic, locations), (*unit.remarks, *unit.proofs))
     except Error as error:
         return Lowered(None, tuple(error.diagnostics))

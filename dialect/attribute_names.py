@@ -22,6 +22,14 @@ UNLISTED = "abut.unlisted"
 OVERWRITTEN = "abut.overwritten"
 """Marks a state of which a step may overwrite a part."""
 WRITABLE = "bufferization.writable"
+ARENA_ALIGNMENT = "abut.arena_alignment"
+"""It marks an argument as an arena, and says to how many bytes the caller must align that."""
+ARENA_BYTES = "abut.arena_bytes"
+"""On a function: the bytes of all its arenas, or the function that gives those of each."""
+
+# An attribute of any op with a destination.
+CONTIGUOUS = "abut.contiguous"
+"""The op asks for a contiguous destination, so it is given no strided slot."""
 
 # Attributes of an op of another dialect.
 DESTINATIONS = "abut.destinations"

@@ -141,7 +141,7 @@ def _process(source: Source, options: argparse.Namespace) -> tuple[str | None, l
         return None, error.diagnostics
     if options.mlir_timing:
         print_timings(unit.timings)
-    return output, unit.remarks if options.abut_check_buffers else []
+    return output, unit.remarks + (unit.proofs if options.abut_check_buffers else [])
 
 
 def _run(options: argparse.Namespace) -> bool:

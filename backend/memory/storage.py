@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ...bridge.mlir import ir, ops_in
@@ -16,6 +16,7 @@ from ..kernels.ir.buffers import Buffer, Role
 from ..kernels.ir.variables import at_most
 from ..nests.segments import Segment, Segments
 from . import arena
+from .estimates import MAX_ESTIMATE, Estimates
 from .heap import KEPT, Heap, item_bytes
 
 
@@ -32,9 +33,12 @@ class Temporary:
     def bytes(self) -> Poly:
         return Poly.product(self.sizes) * item_bytes(self.type)
 
-    @property
-    def interval(self) -> Interval:
-        return Interval(min(self.steps), max(self.steps), self.bytes.constant or 0)
+    def interval(self, typical: Mapping[str, int]) -> Interval:
+        """Its aligned bytes are those for the `typical` value of each dynamic size."""
+        size = self.bytes.constant
+        if size is None:
+            size = min(max(self.bytes.estimate(typical), 1), MAX_ESTIMATE)
+        return Interval(min(self.steps), max(self.steps), arena.aligned(size))
 
 
 class Storage:
@@ -103,57 +107,30 @@ class Storage:
         fitting = {
             b: t for b, t in self.temporaries.items() if is_enabled and self._fits_workspace(b, t)
         }
-        static = {b: t.interval for b, t in fitting.items() if t.bytes.constant is not None}
-        intervals = list(static.values())
-        planned = arena.plan_offsets(intervals)
-        if self.check:
-            arena.check_offsets(intervals, planned)
-        self.offsets = dict(zip(static, map(Poly.of, planned), strict=True))
-        signature.live_bytes, total = (
-            peak_bytes(intervals),
-            Poly.of(arena.extent(intervals, planned)),
-        )
-        dynamic = {buffer: each for buffer, each in fitting.items() if buffer not in static}
-        for each in {each.bytes: each for each in dynamic.values()}.values():
+        splicer, estimates = self.early.premises.splicer, Estimates()
+        dynamic = {each.bytes: each for each in fitting.values() if each.bytes.constant is None}
+        computed: dict[Poly, Poly] = {}
+        for size, each in dynamic.items():
             self.heap.require_size(code, each.sizes, each.type, each.source)
-        starts = []
-        for sharers in _bins(dynamic):
-            starts.append((sharers, code.integer(total)))
-            size = ZERO
-            for each in dict.fromkeys(dynamic[buffer].bytes for buffer in sharers):
-                size = each if size == 0 else code.maximum(size, each)
-            total = Poly.of(code.integer(total + code.ceiling(size, CACHE_LINE) * CACHE_LINE))
+            computed[size] = Poly.of(code.integer(code.ceiling(size, CACHE_LINE) * CACHE_LINE))
+        names = {name for size in dynamic for name in size.names}
+        typical = {name: estimates[splicer.values[name]] for name in names}
+        intervals = [each.interval(typical) for each in fitting.values()]
+        pairs = list(zip(fitting.values(), intervals, strict=True))
+        signature.live_bytes = peak_bytes([i for each, i in pairs if each.bytes not in dynamic])
+        offsets, end = arena.plan_arena(
+            intervals,
+            [computed.get(each.bytes, interval.bytes) for each, interval in pairs],
+            lambda a, b: Poly.of(code.integer(Poly.of(a) + b)),
+            code.maximum,
+            self.check,
+        )
+        total = Poly.of(end)
         signature.workspace_bytes = total.constant
         write_word(code, Word.WORKSPACE_BYTES, total)
         code.check(code.compare(read_word(code, Word.MEASURE), "eq", 0), 0)
-        splicer = self.early.premises.splicer
-        values = splicer.insert(code, self.early.end, [(name, "i64") for _, name in starts])
-        for (sharers, _), value in zip(starts, values, strict=True):
-            self.offsets |= dict.fromkeys(sharers, Poly.of(splicer.word(value)))
-
-
-def _bins(temporaries: dict[Buffer, Temporary]) -> list[list[Buffer]]:
-    """Groups of buffers of dynamic size that never live together, of equal size where possible."""
-    bins: list[list[Buffer]] = []
-    ends: list[int] = []
-    sizes: dict[int, set[Poly]] = defaultdict(set)
-    for buffer, each in sorted(temporaries.items(), key=lambda pair: min(pair[1].steps)):
-        size, free = each.bytes, [i for i, end in enumerate(ends) if end < min(each.steps)]
-        at = max(
-            free, key=lambda i: (size in sizes[i], _likeness(size, sizes[i])), default=len(bins)
-        )
-        if at == len(bins):
-            bins.append([])
-            ends.append(0)
-        bins[at].append(buffer)
-        ends[at] = max(each.steps)
-        sizes[at].add(size)
-    return bins
-
-
-def _likeness(size: Poly, others: set[Poly]) -> float:
-    """A small buffer in a large bin would make the next large one open another."""
-    own, most = (
-        max(poly.estimate(64), 1) for poly in (size, max(others, key=lambda p: p.estimate(64)))
-    )
-    return min(own, most) / max(own, most)
+        starts = list(dict.fromkeys(at for at in offsets if isinstance(at, Poly)))
+        values = splicer.insert(code, self.early.end, [(code.integer(at), "i64") for at in starts])
+        words = dict(zip(starts, map(splicer.word, values), strict=True))
+        for buffer, at in zip(fitting, offsets, strict=True):
+            self.offsets[buffer] = Poly.of(words[at] if isinstance(at, Poly) else at)

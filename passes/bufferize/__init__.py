@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..driver.base import BridgedPass
+from .options import BufferizeOptions
 
 if TYPE_CHECKING:
     from ..driver.compilation import Compilation
 
 
 @dataclass(frozen=True)
-class BufferizePass(BridgedPass):
+class BufferizePass(BufferizeOptions, BridgedPass):
     """Gives each tensor a home, then runs upstream's one-shot bufferization on the rest.
 
     Producers write straight into their part of a concat, a pad or a stack, and split parts are
@@ -20,25 +21,19 @@ class BufferizePass(BridgedPass):
     operand is copied.
 
     With `out_params`, each tensor that a public function returns becomes a last memref argument.
-    With `deallocate`, each buffer that is not returned is freed. An op that upstream cannot
-    bufferize stays on tensors, between `to_tensor` and `to_buffer`; with `allow_unknown_ops=false`
-    it is an error. docs/embedding.md has the details.
+    With `arena`, temporaries become views of a last argument of bytes. With `deallocate`, each
+    allocation that is not returned is freed after its last use. With `checks=false`, abut's
+    run-time checks are left out. An op that upstream cannot bufferize stays on tensors, between
+    `to_tensor` and `to_buffer`; with `allow_unknown_ops=false` it is an error. docs/embedding.md
+    has the details.
 
     On its own it first runs the passes that it depends on, and lowers its checks to `cf.assert`.
     The pipelines, which run those themselves, set `standalone=false`.
     """
 
     name = "abut-bufferize"
-    place: bool = True
-    standalone: bool = True
-    out_params: bool = False
-    deallocate: bool = False
-    allow_unknown_ops: bool = True
 
     def run(self, unit: Compilation) -> None:
-        from .steps import BufferizeOptions, bufferize
+        from .steps import bufferize
 
-        options = BufferizeOptions(
-            self.place, self.out_params, self.deallocate, self.allow_unknown_ops
-        )
-        bufferize(unit, options, self.standalone)
+        bufferize(unit, self)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...core.dtypes import element_bytes
 from .arrays import element, new_sizes, require_equal
 from .memory import Memory, Memref
 from .nodes import BeyondError, OpInfo
@@ -68,6 +70,14 @@ def _reinterpret(run: Run, node: OpInfo, source: Memref, *operands: Tracked) -> 
     return Memref(source.storage, offset.value, sizes, [stride.value for stride in strides])
 
 
+def _view(run: Run, node: OpInfo, arena: Memref, start: Tracked, *dynamic: Tracked) -> Memref:
+    sizes, size = new_sizes(run, node, dynamic), element_bytes(node.results[0].type.element_type)
+    first, count = run.known(start, node).value, math.prod(each.value for each in sizes)
+    if not 0 <= first <= first + count * size <= arena.shape[0] or first % min(size, 8):
+        raise run.fault(node, "reaches outside its buffer, or is not aligned in it")
+    return Memref.of(arena.storage.viewed(arena.offset + first, count, size), sizes)
+
+
 def _transpose(run: Run, node: OpInfo, view: Memref) -> Memref:
     order = [each.position for each in node.op.attributes["permutation"].value.results]
     sizes, strides = [view.sizes[d] for d in order], [view.strides[d] for d in order]
@@ -102,4 +112,5 @@ OPS: dict[str, Callable[..., Any]] = {
     "memref.reinterpret_cast": _reinterpret,
     "memref.store": _store,
     "memref.transpose": _transpose,
+    "memref.view": _view,
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -24,6 +24,16 @@ class Memory:
     is_freed: bool = False
     scalars: Sequence[Tracked] = ()
     """The elements, if they were given one by one. Unlike labels, they have slopes."""
+    arena: Memory | None = None
+    """The bytes that it is a `memref.view` of. `labels` are then those of its first bytes."""
+    other_bytes: Sequence[Memory] = ()
+    """The labels of the second byte of each element, of the third, and so on."""
+
+    def viewed(self, start: int, count: int, size: int) -> Memory:
+        """These bytes as `count` elements of that size, from byte `start` on."""
+        span, arena = self.labels[start : start + count * size], self.arena or self
+        first, *others = (Memory(span[i::size], self.is_writable) for i in range(size))
+        return replace(first, arena=arena, other_bytes=others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +67,24 @@ class Memref:
         steps = [stride * flat.strides[0] for stride in self.strides]
         return as_strided(flat[self.offset :], self.shape, steps)
 
+    @property
+    def other_bytes(self) -> list[Labels]:
+        return [replace(self, storage=each).labels for each in self.storage.other_bytes]
+
     def has_strides(self, strides: Sequence[int]) -> bool:
         """The stride of a dimension of size 1 says nothing, and neither does a dynamic one."""
         rows = zip(self.shape, self.strides, strides, strict=True)
         return 0 in self.shape or all(n == 1 or said in (own, DYNAMIC) for n, own, said in rows)
 
     def is_same(self, other: Memref) -> bool:
-        if (self.storage, self.offset, self.shape) != (other.storage, other.offset, other.shape):
-            return False
-        return self.has_strides(other.strides)
+        own, others = self.labels, other.labels
+        starts_alike = own.ctypes.data == others.ctypes.data and own.shape == others.shape
+        sizes_alike = len(self.storage.other_bytes) == len(other.storage.other_bytes)
+        return starts_alike and sizes_alike and self.has_strides(other.strides)
 
     def overlaps(self, other: Memref) -> bool:
-        return self.storage is other.storage and bool(np.shares_memory(self.labels, other.labels))
+        first, second = (each.storage.arena or each.storage for each in (self, other))
+        return first is second and bool(np.shares_memory(self.labels, other.labels))
 
 
 def row_major(shape: Sequence[int]) -> list[int]:

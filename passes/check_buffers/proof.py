@@ -6,7 +6,7 @@ from typing import Any
 
 from ...bridge.mlir import ir
 from ...core.diagnostics import Diagnostic
-from ...dialect.attribute_names import OVERWRITTEN, STATE, WINDOW, WRITABLE
+from ...dialect.attribute_names import ARENA_BYTES, OVERWRITTEN, STATE, WINDOW, WRITABLE
 from .labels import Labels, difference
 from .memory import Memref
 from .nodes import BeyondError, OpInfo, is_array
@@ -118,7 +118,8 @@ class Proof:
     ) -> None:
         run, function = Run(self.after, reference.sample, reference), self.after.symbols[self.name]
         body, own, passed, intact = function.blocks[0], list(arguments), [], []
-        for i, (marks, name, *_) in enumerate(windows_in(_attributes(function), body.arguments)):
+        groups = list(windows_in(_attributes(function), body.arguments))
+        for i, (marks, name, *_) in enumerate(groups[: len(own)]):
             values = [own[i]]
             if (labels := given[i]) is not None and isinstance(name.type, ir.MemRefType):
                 if WINDOW in marks:
@@ -134,6 +135,7 @@ class Proof:
                 )
                 intact += [(i, labels)] * (STATE in marks and OVERWRITTEN not in marks)
             passed += values
+        passed += _arenas(run, function, passed)
         found = [
             seen_through(run, body.end, marks[WINDOW], values) if WINDOW in marks else values[0]
             for marks, *values in windows_in(
@@ -181,6 +183,17 @@ def _argument(run: Run, function: OpInfo, argument: ir.BlockArgument) -> Memref 
         return run.tensor(labels, sizes, function)
     run.write(buffer := run.promise(type, function).new_view(sizes), labels, function)
     return buffer
+
+
+def _arenas(run: Run, function: OpInfo, passed: list[Any]) -> list[Memref]:
+    """The arguments that follow `passed`, each just as large as the function says it must be."""
+    types = [each.type for each in function.blocks[0].arguments[len(passed) :]]
+    sizes = [Tracked(type.shape[0]) for type in types]
+    if isinstance(stated := function.op.attributes.get(ARENA_BYTES), ir.FlatSymbolRefAttr):
+        sizes = run.call(run.program.symbols[stated.value], passed)
+    for size in sizes:
+        run.count([run.known(size, function).value], function)
+    return [run.promise(t, function).new_view([n]) for t, n in zip(types, sizes, strict=True)]
 
 
 def _attributes(function: OpInfo, name: str = "arg_attrs") -> ir.ArrayAttr | None:

@@ -205,11 +205,15 @@ class Run:
         return Memref.of(Memory(labels.reshape(count)), sizes)
 
     def read(self, view: Memref, node: OpInfo) -> Labels:
-        if view.storage.is_freed:
+        if (view.storage.arena or view.storage).is_freed:
             raise self.fault(node, "uses a buffer that was freed")
         if not view.is_inside:
             raise self.fault(node, "reaches outside its buffer")
-        return view.labels
+        labels = view.labels
+        if any(not np.array_equal(labels, each) for each in view.other_bytes):
+            is_whole = np.logical_and.reduce([labels == each for each in view.other_bytes])
+            return np.where(is_whole, labels, np.uint32(UNSPECIFIED))
+        return labels
 
     def snapshot(self, view: Memref, node: OpInfo) -> Labels:
         labels = self.read(view, node)
@@ -222,7 +226,8 @@ class Run:
         if target.size and not view.storage.is_writable:
             raise self.fault(node, "writes to an argument or a constant")
         self.count(target.shape, node)
-        target[...] = labels
+        for each in (view.labels, *view.other_bytes):
+            each[...] = labels
 
     def sizes(
         self, static: Sequence[int], dynamic: Iterable[Tracked], node: OpInfo

@@ -12,6 +12,7 @@ from xdsl.context import Context
 from xdsl.passes import ModulePass
 
 from ...bridge.unit import Importer, Unit
+from ...core.diagnostics import Diagnostic
 from ...core.explanation import Carried, Decision
 from ...core.formulas import Formulas
 from ...core.source import Source
@@ -53,6 +54,8 @@ class Compilation(Unit):
         self.carried: list[Carried] = []
         self.buffers: list[BufferSpan] = []
         self.formulas = Formulas([], [])
+        self.proofs: list[Diagnostic] = []
+        """What the checker of buffers says of each function."""
         self.conversion: Callable[[Unit], None] | None = None
         """Takes a framework's dialect, such as TOSA, to the ops that the passes know."""
         with self.timed("read"):

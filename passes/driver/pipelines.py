@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from xdsl.passes import ModulePass
 
 from ...core.diagnostics import Error
@@ -21,20 +23,28 @@ def for_native_code(place: bool = True, canonicalize: bool = True) -> list[Modul
     return [DropAnnotationsPass(), *passes, last]
 
 
-def for_stage(out_params: bool = False, deallocate: bool = False) -> list[ModulePass]:
-    """The same for another compiler, which has its say on the boundary."""
-    last = BufferizePass(standalone=False, out_params=out_params, deallocate=deallocate)
-    return [*_on_tensors(), last]
+def for_stage(**options: Any) -> list[ModulePass]:
+    """The same for another compiler, which has its say through the options of `abut-bufferize`."""
+    return [*_on_tensors(), BufferizePass(standalone=False, **options)]
 
 
-def to_level(level: str, out_params: bool = False, deallocate: bool = False) -> list[ModulePass]:
+def to_level(
+    level: str,
+    out_params: bool = False,
+    deallocate: bool = False,
+    arena: bool = False,
+    checks: bool = True,
+) -> list[ModulePass]:
+    of_buffers = {"out_params": out_params, "deallocate": deallocate, "arena": arena}
     if level == "buffers":
-        return [*for_stage(out_params, deallocate), LowerChecksPass()]
-    if out_params or deallocate:
-        raise Error(f"out_params and deallocate are options of the level buffers, not of {level}")
+        return [*for_stage(checks=checks, **of_buffers), LowerChecksPass()]
+    if any(of_buffers.values()):
+        raise Error(f"{', '.join(of_buffers)} are options of the level buffers, not of {level}")
+    if level == "llvm" and not checks:
+        raise Error("the level llvm keeps its checks; only linalg and buffers can leave them out")
     if level == "llvm":
         return [*for_native_code(), CodegenPass()]
-    return [*_on_tensors(), LowerToLinalgPass(), LowerChecksPass()]
+    return [*_on_tensors(), LowerToLinalgPass(), LowerChecksPass(drop=not checks)]
 
 
 def _on_tensors() -> list[ModulePass]:

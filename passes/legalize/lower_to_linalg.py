@@ -88,16 +88,21 @@ def remake(value: SSAValue, emit: Emitter) -> SSAValue:
 
 @dataclass(frozen=True)
 class LowerChecksPass(ModulePass):
-    """Lowers `abut.check` to `cf.assert`, whose message cannot show run-time values."""
+    """Lowers `abut.check` to `cf.assert`, whose message cannot show run-time values.
+
+    With `drop`, the checks are removed instead.
+    """
 
     name = "abut-lower-checks"
+    drop: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         checks: list[Operation] = [each for each in walk(op) if each.name == CheckOp.name]
         for check in checks:
             assert isinstance(check, CheckOp)
-            message = check.message.data.replace("{}", "?")
-            Emitter.before(check).insert(cf.AssertOp(check.condition, message))
+            if not self.drop:
+                message = check.message.data.replace("{}", "?")
+                Emitter.before(check).insert(cf.AssertOp(check.condition, message))
             Rewriter.erase_op(check)
         if checks:
             erase_unused(op)

@@ -1,3 +1,4 @@
+import operator
 import random
 import tracemalloc
 from itertools import combinations
@@ -5,7 +6,7 @@ from itertools import combinations
 import abut
 import numpy as np
 import pytest
-from abut.backend.memory.arena import check_offsets, plan_offsets
+from abut.backend.memory.arena import check_offsets, plan_arena, plan_offsets
 from abut.core.dtypes import element_bytes
 from abut.core.timeline import Interval, peak_bytes
 
@@ -34,13 +35,20 @@ def chain():
 @pytest.mark.parametrize("seed", range(20))
 def test_buffers_that_live_together_never_overlap(seed):
     draw = random.Random(seed).randint
-    intervals = [Interval(t := draw(0, 30), t + draw(0, 8), draw(1, 900)) for _ in range(40)]
-    offsets = plan_offsets(intervals)
-    assert all(offset % 64 == 0 for offset in offsets)
-    for (a, at_a), (b, at_b) in combinations(zip(intervals, offsets, strict=True), 2):
-        if a.first <= b.last and b.first <= a.last:
-            assert at_a + a.bytes <= at_b or at_b + b.bytes <= at_a
-    check_offsets(intervals, offsets)
+    guessed = [Interval(t := draw(0, 30), t + draw(0, 8), 64 * draw(1, 9)) for _ in range(40)]
+    # To the planner, a float stands for a size that is known only at run time.
+    for sizes in ([each.bytes for each in guessed], [64.0 * draw(0, 20) for _ in guessed]):
+        offsets, total = plan_arena(guessed, sizes, operator.add, max, check=True)
+        assert all(at % 64 == 0 and at + n <= total for at, n in zip(offsets, sizes, strict=True))
+        for i, j in combinations(range(40), 2):
+            if guessed[i].first <= guessed[j].last and guessed[j].first <= guessed[i].last:
+                assert offsets[i] + sizes[i] <= offsets[j] or offsets[j] + sizes[j] <= offsets[i]
+
+
+def test_small_dynamic_buffers_share_the_place_of_a_large_one():
+    intervals = [Interval(0, 1, 256), Interval(1, 2, 64), *[Interval(2, 3, 64)] * 4]
+    sizes = [3.0 * each.bytes for each in intervals]
+    assert plan_arena(intervals, sizes, operator.add, max)[1] == 3 * 320
 
 
 def test_dead_buffers_are_reused():

@@ -106,5 +106,5 @@ def test_the_pipeline_refuses_a_write_to_a_sealed_home(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_static_straight_line_programs_need_no_samples(seed):
-    (remark,) = bufferized(generate(seed, static=True).text).remarks
+    (remark,) = bufferized(generate(seed, static=True).text).proofs
     assert remark.message == "@main: every read is proved right"

@@ -15,6 +15,7 @@ import numpy as np
 from generator.blocks import DTYPES, names, types
 from generator.changing import Changing
 from guard_pages import guarded, guarded_workspaces
+from staging import proved
 
 ANNOTATIONS = ["", "", " {bufferization.writable = true}"]
 INLINING = ["", " attributes {no_inline}"]
@@ -91,9 +92,8 @@ def prove(case):
     head = re.sub(r"(?m)^func.*(?= {$)", lambda line: line[0] + chance.choice(INLINING), head)
     signature, _, body = rest.partition(") -> ")
     signature = re.sub("tensor<.*?>", lambda type: type[0] + chance.choice(ANNOTATIONS), signature)
-    lowered = abut.lower(f"{head}@main{signature}) -> {body}", deallocate=chance.random() < 0.5)
-    messages = [each.message for each in lowered.diagnostics]
-    assert lowered.ok and messages and all("proved right" in each for each in messages), messages
+    options = {each: chance.random() < 0.5 for each in ("deallocate", "arena", "out_params")}
+    proved(f"{head}@main{signature}) -> {body}", **options)
 
 
 def main(first, count, backend="native"):

@@ -18,7 +18,17 @@ TWO_PARTS = """%a = arith.negf %x : !t
 def lowered(text, level="buffers", **options):
     result = abut.lower(TYPES + text, level, **options)
     assert result.ok, result.diagnostics[0]
-    assert not re.search(r"abut(_\w+)?\.(?!dtype)", result.text), result.text
+    assert not re.search(r"abut(_\w+)?\.(?!dtype|arena|contiguous)", result.text), result.text
+    return result.text
+
+
+def proved(text, **options):
+    """The buffers of a program. It fails if the checker gives up on any function."""
+    result = abut.lower(text, **options)
+    assert result.ok, result.diagnostics[0]
+    proofs = [each.message for each in result.diagnostics if each.message.startswith("@")]
+    assert proofs and all("proved right" in each for each in proofs), proofs
+    assert "tensor<" not in result.text
     return result.text
 
 

@@ -26,9 +26,6 @@ from .report import MOVE, Report, Suspect
 from .sizes import static_bytes
 from .timeline import is_copy
 
-OWNED_COPY = "abut.owned"
-"""Marks a copy that is made so that a buffer has one owner."""
-
 _ALLOCATIONS = ("memref.alloc", "tensor.empty")
 _BOUNDARIES = {
     "func.return": {
@@ -106,9 +103,8 @@ class Settlement:
         return self._untagged[key]
 
     def _record(self, copy: ir.Operation) -> None:
-        suspect, type = self._suspects.get(copy), copy.operands[0].type
-        shape = type.shape if type.has_rank else [DYNAMIC]
-        size = static_bytes(shape, type.element_type)
+        suspect = self._suspects.get(copy)
+        size = static_bytes(_shape(copy), copy.operands[0].type.element_type)
         name, reason, is_planned = self._explanation(copy, suspect)
         if suspect and is_planned and (outcome := suspect.outcome):
             if suspect.reason is None:
@@ -117,19 +113,20 @@ class Settlement:
                 outcome.action, outcome.reason = "copied", reason
                 outcome.bytes = outcome.bytes if size is None else size
                 return
-        outcome = Outcome(
-            0, str(ir.RankedTensorType.get(shape, type.element_type)), size, "copied", reason
-        )
-        outcome.formula = None if size is not None else self._formula(copy.operands[1], copy)
+        self.add_copy(copy, name, reason, self._formula(copy.operands[1], copy))
+
+    def add_copy(
+        self, copy: ir.Operation, name: str, reason: str, formula: Poly | None = None
+    ) -> None:
+        """Reports a copy that is no operand's outcome, and blames the op called `name`."""
+        shape, element = _shape(copy), copy.operands[0].type.element_type
+        size, type = static_bytes(shape, element), ir.RankedTensorType.get(shape, element)
+        outcome = Outcome(0, str(type), size, "copied", reason, formula if size is None else None)
         self.report.decisions.append(Decision(name, position_of(copy.location), outcomes=[outcome]))
 
     def _explanation(self, copy: ir.Operation, suspect: Suspect | None) -> tuple[str, str, bool]:
         """The op that is to blame, the reason, and whether the copy is the suspect's own."""
         source, target = copy.operands
-        if OWNED_COPY in copy.attributes:
-            del copy.attributes[OWNED_COPY]
-            reason = "deallocation is on, so each result must be a buffer that the caller can free"
-            return "func.return", reason, False
         is_new = _is_allocation(target)
         user = _only_user(target, copy) if is_new and not (suspect and suspect.reason) else None
         if user and user.name in _BOUNDARIES and (what := _mismatch(source, target)):
@@ -197,6 +194,11 @@ class Settlement:
         fitting = [each for each in candidates if is_ranked(each) and _fits(shape_of(each), buffer)]
         formulas = {self.report.sizes.bytes_of(each) for each in fitting}
         return formulas.pop() if len(formulas) == 1 else None
+
+
+def _shape(copy: ir.Operation) -> list[int]:
+    type = copy.operands[0].type
+    return type.shape if type.has_rank else [DYNAMIC]
 
 
 def _is_allocation(buffer: ir.Value) -> bool:

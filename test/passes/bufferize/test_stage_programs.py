@@ -6,14 +6,7 @@ The checker proves each result here. `test/support/stock_mlir.py` also runs them
 import abut
 import pytest
 from stage_programs import PROGRAMS, by_one_shot, copies_in
-
-
-def proved(text, **options):
-    lowered = abut.lower(text, **options)
-    assert lowered.ok, lowered.diagnostics[0]
-    assert all("proved right" in each.message for each in lowered.diagnostics), lowered.diagnostics
-    assert "tensor<" not in lowered.text
-    return lowered.text
+from staging import proved
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
