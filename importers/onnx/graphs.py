@@ -37,7 +37,7 @@ from .schemas import (
 )
 from .squeezes import Squeezes
 from .structure import in_running_order
-from .table import RULES, Rule
+from .table import RULES, Rule, one_of
 
 _KEY_MIXER = 0x9E3779B97F4A7C15
 _STORED = (TensorProto, SparseTensorProto)
@@ -195,6 +195,8 @@ class _GraphNode:
 
     def _keywords(self, rule: Rule) -> dict[str, Any]:
         given = {each.name: each for each in self.proto.attribute}
+        for name in sorted(given.keys() & rule.fixed.keys()):
+            one_of(name, plain_value(given.pop(name)), rule.fixed[name])
         takes_any = any(each.kind is each.VAR_KEYWORD for each in rule.parameters.values())
         if not takes_any and (unread := sorted(given.keys() - rule.parameters.keys())):
             raise Error(f"has the attribute {unread[0]!r}, which is not supported")

@@ -53,6 +53,8 @@ class Node(Protocol):
 class Rule:
     function: Callable[..., Any]
     takes_sequences: bool
+    fixed: Mapping[str, Any]
+    """The attributes that it supports only at their defaults, and does not take."""
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -63,9 +65,11 @@ RULES: dict[tuple[str, str], Rule] = {}
 """By domain and op."""
 
 
-def rule(*ops: str, domain: str = "", sequences: bool = False) -> Callable[[Function], Function]:
+def rule(
+    *ops: str, domain: str = "", sequences: bool = False, fixed: Mapping[str, Any] | None = None
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        RULES.update({(domain, op): Rule(function, sequences) for op in ops})
+        RULES.update({(domain, op): Rule(function, sequences, fixed or {}) for op in ops})
         return function
 
     return register

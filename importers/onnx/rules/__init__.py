@@ -10,6 +10,8 @@ from . import (  # noqa: F401
     creation,
     fused_normalization,
     fused_quantized,
+    group_query,
+    hybrid,
     indexing,
     ngrams,
     normalization,

@@ -1,34 +1,21 @@
-"""ONNX Runtime's rotary embedding, and the layout of heads that it shares with attention."""
+"""ONNX Runtime's rotary embedding."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from ...arrays.checks import require, unify_shapes
 from ...arrays.nests import compute, elementwise
 from ...arrays.scalars import Scalar
-from ...arrays.sizes import Extent, as_scalar
+from ...arrays.sizes import as_scalar
 from ...arrays.tensors import Tensor
 from ...arrays.views import (
     concat,
     narrow,
     reshape,
     split,
-    transpose,
 )
+from ...ops.attention import as_heads, joined_heads
 from ...ops.indexing import gather
-from ..table import MICROSOFT, one_of, rule
-
-
-def as_heads(x: Tensor, count: Extent) -> Tensor:
-    """From [batch, position, hidden] to [batch, head, position, element]."""
-    batch, length, hidden = x.shape
-    return transpose(reshape(x, [batch, length, count, hidden // count]), [0, 2, 1, 3])
-
-
-def joined_heads(x: Tensor) -> Tensor:
-    batch, count, length, size = x.shape
-    return reshape(transpose(x, [0, 2, 1, 3]), [batch, length, count * size])
+from ..table import MICROSOFT, rule
 
 
 def rotated(x: Tensor, cosines: Tensor, sines: Tensor, interleaved: int) -> Tensor:
@@ -52,11 +39,7 @@ def rotated(x: Tensor, cosines: Tensor, sines: Tensor, interleaved: int) -> Tens
     return concat([whole, *rest], 3) if rest else whole
 
 
-def consecutive(first: Callable[[Extent], Scalar], batch: Extent, length: Extent) -> Tensor:
-    return compute([batch, length], lambda n, i: first(n) + as_scalar(i))
-
-
-@rule("RotaryEmbedding", domain=MICROSOFT)
+@rule("RotaryEmbedding", domain=MICROSOFT, fixed={"scale": 1.0, "is_packed_batching": 0})
 def rotary_embedding(
     x: Tensor,
     positions: Tensor,
@@ -66,17 +49,13 @@ def rotary_embedding(
     interleaved: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-    is_packed_batching: int = 0,
 ) -> Tensor:
-    one_of("scale", scale, 1.0)
-    one_of("is_packed_batching", is_packed_batching, 0)
     half = rotary_embedding_dim // 2 or cosines.shape[1]
     heads = x if x.rank == 4 else as_heads(x, num_heads or x.shape[2] // (2 * half))
     batch, _, length, _ = heads.shape
     if positions.rank < 2:
         start = positions.item()
-        positions = consecutive(lambda _: start, batch, length)
+        positions = compute([batch, length], lambda _, i: start + as_scalar(i))
     unify_shapes(positions.shape, [batch, length], "positions")
     cosines, sines = (gather(narrow(t, 1, 0, half), positions) for t in (cosines, sines))
     y = rotated(heads, cosines, sines, interleaved)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
-from typing import Any
 
 from ....core.diagnostics import Error
 from ...arrays import views
-from ...arrays.dtypes import BOOL, wide
-from ...arrays.nests import cast, compute, elementwise
-from ...arrays.scalars import Scalar, where
-from ...arrays.sizes import as_scalar
+from ...arrays.dtypes import wide
+from ...arrays.nests import cast
 from ...arrays.tensors import Tensor
+from ...ops.attention import Attention
 from ...ops.products import Factor, contract, determinant, scaled_product
-from ...ops.reductions import Reduction
 from .table import Call, Number, rule, scalar
 
 _EINSUMS = {"dot": "k,k,", "mv": "mk,k,m", "mm": "mk,kn,mn", "bmm": "bmk,bkn,bmn"}
@@ -60,26 +56,9 @@ def _attention(
     attn_mask: Tensor | None,
     scale: Number | None,
 ) -> list[Tensor]:
-    """Keys and values are read as they lie, also where several heads share them."""
     if dropout:
         raise Error("draws from PyTorch's generator")
-    (batch, heads, length, depth), dtype = query.shape, wide(query.dtype)
-    grouped = [batch, key.shape[1], heads // key.shape[1], length]
-    scores = _sums("bhgqd,bhkd,bhgqk", views.reshape(query, [*grouped, depth]), key)
-    scores = views.reshape(scores, shape := [batch, heads, length, key.shape[2]])
-    factor = 1 / as_scalar(depth, dtype).call("sqrt") if scale is None else scalar(scale, dtype)
-
-    def masked(*at: Any) -> Scalar:
-        score = scores[at] * factor
-        if attn_mask is not None:
-            score += attn_mask.spread(at, shape).cast(dtype)
-        return where(as_scalar(at[3] <= at[2], BOOL), score, -math.inf) if is_causal else score
-
-    over, scores = Reduction(shape, [3]), compute(shape, masked)
-    powers = elementwise(lambda a, top: (a - top).call("exp"), scores, peak := over.max(scores))
-    total = over.total(powers)
-    # A query that may see no key gives zeros.
-    shares = elementwise(lambda p, s, top: where(top.eq(-math.inf), 0, p / s), powers, total, peak)
-    logs = elementwise(lambda s, top: where(top.eq(-math.inf), 0, top + s.call("log")), total, peak)
-    mixed = _sums("bhgqk,bhkd,bhgqd", views.reshape(shares, [*grouped, shape[3]]), value)
-    return [views.reshape(cast(mixed, call.dtype), call.shape), views.reshape(logs, shape[:3])]
+    factor = None if scale is None else scalar(scale, wide(query.dtype))
+    masks, after = [attn_mask] if attn_mask else [], 0 if is_causal else None
+    y, logs = Attention(query, key, value, factor, masks=masks, after=after).results(with_logs=True)
+    return [cast(y, call.dtype), views.reshape(logs, query.shape[:3])]

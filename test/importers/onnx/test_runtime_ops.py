@@ -94,30 +94,7 @@ def test_embeddings(check):
     )
 
 
-MASKS = {
-    "none": None,
-    "lengths": I32([2, 3]),
-    "ends and starts": I32([3, 2, 1, 0]),
-    "keys": I32([[1, 0, 1], [1, 1, 0]]),
-    "queries and keys": np.tril(np.ones((2, 3, 3), I32)),
-}
-
-
-@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
-def test_attention_masks(check, mask):
-    x = floats(2, 3, 8)
-    check("Attention", x, floats(8, 24), floats(24), mask, None, floats(1, 2, 3, 3), num_heads=2)
-    if mask is None or mask.shape != (4,):
-        check("MultiHeadAttention", x, *floats(2, 2, 3, 8), floats(24), mask, num_heads=2)
-
-
-def test_attention_with_a_past(check):
-    x, past = floats(2, 3, 8), floats(2, 2, 2, 4, 4)
-    options = {"num_heads": 2, "unidirectional": 1}
-    check("Attention", x, floats(8, 24), floats(24), None, past, outputs=2, **options)
-    check("MultiHeadAttention", x, *floats(2, 2, 3, 8), *[None] * 3, *past, outputs=3, **options)
-    check("MultiHeadAttention", x, *past, num_heads=2, scale=0.3)
-    check("Attention", x, floats(8, 20), floats(20), num_heads=2, qkv_hidden_sizes=[8, 8, 4])
+def test_quantized_attention(check):
     # Without VNNI, ONNX Runtime's sums saturate unless signed weights fit seven bits.
     weights, parameters = codes(8, 24, dtype=np.int8) >> 1, [scales(), scales(24), None, codes()]
     check("QAttention", codes(2, 3, 8), weights, floats(24), *parameters, num_heads=2, close=1e-3)
@@ -130,38 +107,6 @@ def test_rotary_embedding(check, interleaved):
     check("RotaryEmbedding", floats(2, 2, 3, 8), np.int64([4]), *tables, interleaved=interleaved)
     options = {"interleaved": interleaved, "num_heads": 2, "rotary_embedding_dim": 8}
     check("RotaryEmbedding", floats(2, 3, 24), positions, *tables, **options)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"do_rotary": 1},
-        {"do_rotary": 1, "rotary_interleaved": 1, "scale": 0.2},
-        {"local_window_size": 2},
-        {"softcap": 1.5, "smooth_softmax": 1},
-    ],
-    ids=str,
-)
-@pytest.mark.parametrize(("batch", "past", "new"), [(2, 0, 4), (2, 5, 1), (1, 3, 2)])
-def test_group_query_attention(check, options, batch, past, new):
-    q, (k, v), caches = (
-        floats(batch, new, 64),
-        floats(2, batch, new, 32),
-        floats(2, batch, 2, past, 16),
-    )
-    others = [*caches, I32([past + new - 1] * batch), I32(past + new)]
-    others += [*floats(2, 9, 8)] * ("do_rotary" in options)
-    options = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3, **options}
-    check("GroupQueryAttention", q, k, v, *others, **options)
-    check("GroupQueryAttention", np.concatenate([q, k, v], 2), None, None, *others, **options)
-
-
-def test_group_query_attention_of_unequal_lengths(check):
-    q, (k, v), caches = floats(2, 1, 32), floats(2, 2, 1, 16), floats(2, 2, 1, 8, 16)
-    caches[:, 0, :, 5:] = caches[:, 1, :, 2:] = 0  # Rows past the length are unspecified.
-    options = {"num_heads": 2, "kv_num_heads": 1, "outputs": 3}
-    check("GroupQueryAttention", q, k, v, *caches, I32([5, 2]), I32(6), **options)
 
 
 @pytest.mark.parametrize("level", [0, 4])
