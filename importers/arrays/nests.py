@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from itertools import product as combinations
 from typing import Any
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
+from ...dialect.attribute_names import SPECIALIZE
 from .builder import builder, integer_list
 from .checks import broadcast_shapes
 from .dtypes import INT8, DType, type_name
@@ -77,7 +79,9 @@ class _GenericBuilder:
             terms.append(f"d{self.loops[monomial[0]]} * {factor}" if monomial else str(factor))
         return " + ".join(terms) or "0"
 
-    def finish(self, results: Sequence[Scalar], starts: Sequence[Tensor]) -> list[Tensor]:
+    def finish(
+        self, results: Sequence[Scalar], starts: Sequence[Tensor], is_marked: bool = False
+    ) -> list[Tensor]:
         """Call it outside the scope, whose last arguments must be those of `starts`."""
         build, rank = builder(), len(self.shape)
         loops = [f"d{d}" for d in range(len(self.extents))]
@@ -100,6 +104,8 @@ class _GenericBuilder:
             iterator_types=f"[{', '.join(f'#linalg.iterator_type<{kind}>' for kind in kinds)}]",
             operandSegmentSizes=integer_list([len(self.operands), len(starts)], "i32"),
         )
+        if is_marked:
+            op.attributes[SPECIALIZE] = UnitAttr()
         pairs = zip(starts, op.results, strict=True)
         return [Tensor(start.dtype, start.shape, value) for start, value in pairs]
 
@@ -150,24 +156,29 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def accumulate(
-    starts: Sequence[Tensor], reduced: Shape, step: Callable[..., Sequence[Scalar]]
+    starts: Sequence[Tensor],
+    reduced: Shape,
+    step: Callable[..., Sequence[Scalar]],
+    may_be_named: bool = False,
 ) -> list[Tensor]:
     """Updates the elements of `starts` for each position of `reduced`.
 
-    `step` takes the indices of an element, those of the position, and the values so far.
+    `step` takes the indices of an element, those of the position, and the values so far. With
+    `may_be_named`, the op is marked for `abut-specialize`, and keeps its loops of one trip.
     """
     build, shape, reduced = builder(), starts[0].shape, tuple(map(refined, reduced))
     if 0 in shape or 0 in reduced:
         return list(starts)
     if static_count((*shape, *reduced)) <= MAX_FOLDED and (done := _fold(starts, reduced, step)):
         return done
-    nest = _GenericBuilder(shape, [extent for extent in reduced if extent != 1])
-    looped = iter(nest.counters[len(shape) :])
-    position = tuple(0 if extent == 1 else next(looped) for extent in reduced)
+    loops = [d for d, extent in enumerate(reduced) if may_be_named or extent != 1]
+    nest = _GenericBuilder(shape, [reduced[d] for d in loops])
+    looped = dict(zip(loops, nest.counters[len(shape) :], strict=True))
+    position = tuple(looped.get(d, 0) for d in range(len(reduced)))
     with build.inside(nest.scope):
         sofar = [Computed(build.argument(type_name(each.dtype)), each.dtype) for each in starts]
         results = step(nest.counters[: len(shape)], position, *sofar)
-    return nest.finish(results, starts)
+    return nest.finish(results, starts, may_be_named)
 
 
 def _fold(
@@ -185,5 +196,13 @@ def _fold(
     return [from_scalars(column, shape, column[0].dtype) for column in zip(*rows, strict=True)]
 
 
-def summed(start: Tensor, reduced: Shape, term: Callable[[Indices, Indices], Scalar]) -> Tensor:
-    return accumulate([start], reduced, lambda at, position, total: [total + term(at, position)])[0]
+def summed(
+    start: Tensor,
+    reduced: Shape,
+    term: Callable[[Indices, Indices], Scalar],
+    may_be_named: bool = False,
+) -> Tensor:
+    def step(at: Indices, position: Indices, total: Scalar) -> list[Scalar]:
+        return [total + term(at, position)]
+
+    return accumulate([start], reduced, step, may_be_named)[0]

@@ -39,15 +39,20 @@ class _Convolution:
 
     def __init__(self, x: Factor, w: Factor, bias: Tensor | None, labels: Labels | None):
         self.labels = labels or ["filter" if each == "channel" else each for each in x.labels]
-        self.x, self.w, self.bias, self.groups = x, w, bias, w.extents.get("group", 1)
-        depth = self.groups * w.extents.get("channel", 1)
-        unify(x.extents["channel"], depth, "has {} channels, but weights for {}")
+        self.groups, depth = w.extents.get("group", 1), w.extents["channel"]
+        unify(x.extents["channel"], self.groups * depth, "has {} channels, but weights for {}")
+        self.is_depthwise = self.groups != 1 and depth == w.extents["filter"] == 1
+        w = w.regrouped("channel").regrouped("filter") if self.is_depthwise else w
+        self.x, self.w, self.bias = x, w, bias
         self.space = [list(x.labels).index(d) for d in range(x.tensor.rank - 2)]
         self.batch = x.extents["batch"]
         self.filters = {k: w.extents[k] for k in ("group", "filter") if k in w.extents}
 
     def grouped(self, image: Tensor) -> Factor:
-        return replace(self.x, tensor=image).in_groups("channel", self.groups)
+        x = replace(self.x, tensor=image)
+        if self.is_depthwise:
+            return x.regrouped("channel", group=self.groups)
+        return x.in_groups("channel", self.groups)
 
     def arranged(self, batch: Any, filters: Any, image: Sequence[Any]) -> list[Any]:
         """Puts an entry for each dimension of the result in their order."""
@@ -69,12 +74,13 @@ class _Convolution:
 
         def labelled(at: Indices, position: Indices) -> Scalar:
             inner = dict(zip(reduced, position, strict=True))
-            index = {"channel": 0} | inner | dict(zip(loops, at, strict=True))
+            index = inner | dict(zip(loops, at, strict=True))
             return term(index, [inner[d] for d in range(len(taps))])
 
         bias = self.bias and reshape(self.bias, [self.filters.get(label, 1) for label in loops])
         start = start_from(bias, list(loops.values()), self.x.dtype)
-        return summed(start, list(reduced.values()), labelled)
+        has_phases = len(loops) > 1 + len(self.filters) + len(taps)
+        return summed(start, list(reduced.values()), labelled, may_be_named=not has_phases)
 
     def term(self, image: Factor, index: _ByLabel, place: Shape, tap: Shape) -> Scalar:
         return image[index | dict(enumerate(place))] * self.w[index | dict(enumerate(tap))]

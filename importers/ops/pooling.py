@@ -20,7 +20,7 @@ def _shape(x: Tensor, windows: _AnyWindows) -> list[Extent]:
 
 def window_sums(x: Tensor, windows: _AnyWindows, term: Callable[[Scalar], Scalar]) -> Tensor:
     read, start = windows.reader(x, Constant(0, x.dtype)), zeros(_shape(x, windows), wide(x.dtype))
-    return summed(start, windows.kernel, lambda at, tap: term(read(at, tap).widen()))
+    return summed(start, windows.kernel, lambda *at: term(read(*at).widen()), may_be_named=True)
 
 
 def average_pool(
@@ -39,7 +39,11 @@ def average_pool(
 def max_pool(x: Tensor, windows: _AnyWindows) -> Tensor:
     least = Constant(limits(x.dtype)[0], x.dtype)
     read, start = windows.reader(x, least), full(_shape(x, windows), least)
-    return accumulate([start], windows.kernel, lambda at, tap, best: [best.max(read(at, tap))])[0]
+
+    def step(at: Indices, tap: Indices, best: Scalar) -> list[Scalar]:
+        return [best.max(read(at, tap))]
+
+    return accumulate([start], windows.kernel, step, may_be_named=True)[0]
 
 
 def max_positions(

@@ -60,16 +60,20 @@ class Factor:
         own = [1 if extent == 1 else extents.get(label, extent) for label, extent in pairs]
         return replace(self, tensor=expand(self.tensor, own))
 
-    def in_groups(self, label: str, groups: Extent) -> Factor:
-        """Splits a dimension "group" off that of `label`, which goes if each group has just one."""
-        if groups == 1:
-            return self
-        d, extent, zero = list(self.labels).index(label), self.extents[label], self.zero
-        parts = {"group": groups} | ({} if extent == groups else {label: extent // groups})
-        if zero and product(zero.shape) != 1:
+    def regrouped(self, label: str, **parts: Extent) -> Factor:
+        """Puts other dimensions, with those labels and extents, in the place of one."""
+        d, zero = list(self.labels).index(label), self.zero
+        if zero and product(zero.shape) == 1:
+            zero = reshape(zero, [])
+        elif zero:
             zero = reshape(zero, replaced(zero.shape, d, *parts.values()))
         tensor = reshape(self.tensor, replaced(self.tensor.shape, d, *parts.values()))
         return Factor(tensor, replaced(self.labels, d, *parts), self.sum_type, zero)
+
+    def in_groups(self, label: str, groups: Extent) -> Factor:
+        """Splits a dimension "group" off that of `label`, unless there is just one group."""
+        parts = {"group": groups, label: self.extents[label] // groups}
+        return self if groups == 1 else self.regrouped(label, **parts)
 
 
 def start_from(bias: Tensor | None, shape: Shape, dtype: DType) -> Tensor:
@@ -99,7 +103,8 @@ def contract(factors: Sequence[Factor], kept: Labels, bias: Tensor | None = None
     shape = [extents[label] for label in kept]
     if not gone and not bias:
         return compute(shape, lambda *at: term(at))
-    return summed(start_from(bias, shape, factors[0].dtype), [extents[k] for k in gone], term)
+    start = start_from(bias, shape, factors[0].dtype)
+    return summed(start, [extents[label] for label in gone], term, may_be_named=len(factors) == 2)
 
 
 def multiply(

@@ -113,11 +113,12 @@ def _over_windows(
     windows = Windows(list(map(Slide, inputs[0].shape, taps, strides, dilations, lows, highs)))
     readers = list(map(windows.reader, inputs, fillers))
 
-    def step(at: Indices, tap: Indices, *sofar: Scalar) -> list[Scalar]:
-        return reducer.step(sofar, [read(at, tap) for read in readers])
+    def step(at: Indices, position: Indices, *sofar: Scalar) -> list[Scalar]:
+        tap = dict.fromkeys(range(len(shape)), 0) | dict(zip(long, position, strict=True))
+        return reducer.step(sofar, [read(at, list(tap.values())) for read in readers])
 
     results = [full(windows.counts, start) for start in reducer.starts]
-    return reducer.rounded(accumulate(results, taps, step))
+    return reducer.rounded(accumulate(results, [taps[d] for d in long], step, may_be_named=True))
 
 
 @rule("select_and_scatter")

@@ -11,6 +11,7 @@ from ..bufferize import BufferizePass
 from ..codegen import CodegenPass
 from ..legalize.drop_annotations import DropAnnotationsPass
 from ..legalize.lower_to_linalg import LowerChecksPass, LowerToLinalgPass
+from ..legalize.specialize import SpecializePass
 from ..optimize.prerequisites import legalize
 from .guarded import CanonicalizePass
 
@@ -37,14 +38,14 @@ def to_level(
 ) -> list[ModulePass]:
     of_buffers = {"out_params": out_params, "deallocate": deallocate, "arena": arena}
     if level == "buffers":
-        return [*for_stage(checks=checks, **of_buffers), LowerChecksPass()]
+        return [*for_stage(checks=checks, **of_buffers), LowerChecksPass(), SpecializePass()]
     if any(of_buffers.values()):
         raise Error(f"{', '.join(of_buffers)} are options of the level buffers, not of {level}")
     if level == "llvm" and not checks:
         raise Error("the level llvm keeps its checks; only linalg and buffers can leave them out")
     if level == "llvm":
         return [*for_native_code(), CodegenPass()]
-    return [*_on_tensors(), LowerToLinalgPass(), LowerChecksPass(drop=not checks)]
+    return [*_on_tensors(), LowerToLinalgPass(), LowerChecksPass(drop=not checks), SpecializePass()]
 
 
 def _on_tensors() -> list[ModulePass]:

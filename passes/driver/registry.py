@@ -23,6 +23,7 @@ PASSES = {
     "abut-lower-random": "legalize.lower_random.LowerRandomPass",
     "abut-lower-to-linalg": "legalize.lower_to_linalg.LowerToLinalgPass",
     "abut-lower-checks": "legalize.lower_to_linalg.LowerChecksPass",
+    "abut-specialize": "legalize.specialize.SpecializePass",
     "abut-codegen": "codegen.CodegenPass",
 }
 LEVELS = {
