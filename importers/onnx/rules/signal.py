@@ -1,72 +1,37 @@
-"""Fourier transforms, as products with a table of sines and cosines."""
+"""Fourier transforms, and the filter bank of a spectrogram."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 from ...arrays.checks import require, unify
-from ...arrays.dtypes import FLOAT64, DType, wide
-from ...arrays.nests import Indices, cast, compute, summed
+from ...arrays.dtypes import FLOAT64
+from ...arrays.nests import cast, compute
 from ...arrays.scalars import Scalar, where
-from ...arrays.sizes import Extent, as_scalar, equal, minimum
-from ...arrays.tensors import Tensor, size_of, zeros
-from ...arrays.views import replaced, unsqueeze
+from ...arrays.sizes import Extent, as_scalar
+from ...arrays.tensors import Tensor, size_of
+from ...arrays.views import unsqueeze
+from ...ops.fourier import fourier
 from ..files import dtype_of
 from ..table import rule
 from .reductions import for_each_axis
 
-_MAX_MATRIX = 2048
-"""Up to this length, the table is a whole matrix, which is quicker to multiply by."""
 
-
-def _rotations(length: Extent, counts: tuple[Extent, ...], sign: int, dtype: DType) -> Any:
-    """A function of (frequency, part, time, part): what a part of the input adds to a result's."""
-
-    def rotation(turn: Extent, result_part: Extent, part: Extent) -> Scalar:
-        angle = as_scalar(turn, FLOAT64) * (sign * 2 * math.pi) / as_scalar(length, FLOAT64)
-        sine = angle.call("sin") * as_scalar(result_part - part, FLOAT64)
-        return where(equal(result_part, part), angle.call("cos"), sine).cast(dtype)
-
-    if isinstance(length, int) and length <= _MAX_MATRIX:
-        matrix = compute(counts, lambda k, p, t, q: rotation(k * t % length, p, q))
-        return lambda *at: matrix[at]
-    table = compute([length, 2, 2], rotation)
-    return lambda k, p, t, q: table[k * t % length, p, q]
-
-
-def _require_parts(x: Tensor) -> None:
+def _parts(x: Tensor) -> Extent:
     parts = x.shape[-1]
     require((parts >= 1) & (parts <= 2), "needs a last size of 1 or 2, but got {}", parts)
+    return parts
 
 
 @rule("DFT")
 def dft(
     x: Tensor, size: Tensor | None = None, axis: Tensor | int = -2, *, inverse: int, onesided: int
 ) -> Tensor:
-    _require_parts(x)
-    dtype, is_real = wide(x.dtype), inverse and onesided
+    _parts(x)
 
     def along(d: int) -> Tensor:
         extent = x.shape[d]
-        length = size_of(size) if size else 2 * (extent - 1) if is_real else extent
+        length = size_of(size) if size else 2 * (extent - 1) if inverse and onesided else extent
         require(length > 0, "has the length {}", length)
-        half = length // 2 + 1
-        results = (half if onesided and not inverse else length, 1 if is_real else 2)
-        inputs = (minimum(extent, half if is_real else length), x.shape[-1])
-        rotation = _rotations(length, results + inputs, 1 if inverse else -1, dtype)
-
-        def term(at: Indices, position: Indices) -> Scalar:
-            time, part = position
-            value = x[*replaced(at[:-1], d, time), part].widen()
-            if is_real:  # The half that is left out mirrors all but the ends.
-                value = where((time > 0) & (2 * time < length), value * 2, value)
-            return value * rotation(at[d], at[-1], time, part)
-
-        shape = [*replaced(x.shape[:-1], d, results[0]), results[1]]
-        sums = summed(zeros(shape, dtype), inputs, term)
-        scale = as_scalar(length if inverse else 1, dtype)
-        return compute(sums.shape, lambda *at: (sums[at] / scale).cast(x.dtype))
+        return cast(fourier(x, d, length, bool(inverse), bool(onesided)), x.dtype)
 
     return for_each_axis(axis, x.rank, along, x.rank - 1)
 
@@ -81,8 +46,7 @@ def stft(
     onesided: int,
 ) -> Tensor:
     x = x if x.rank == 3 else unsqueeze(x, 2)
-    _require_parts(x)
-    (batch, extent, parts), hop, dtype = x.shape, size_of(step), wide(x.dtype)
+    (batch, extent, _), parts, hop = x.shape, _parts(x), size_of(step)
     length = size_of(size) if size else window.shape[0] if window else extent
     if window:
         length = unify(length, window.shape[0], "has frames of {}, but a window of {}")
@@ -94,11 +58,7 @@ def stft(
         return value * window[time].widen() if window else value
 
     frames = compute([batch, (extent - length) // hop + 1, length, parts], sample)
-    bins = length // 2 + 1 if onesided else length
-    rotation = _rotations(length, (bins, 2, length, parts), -1, dtype)
-    start = zeros([*frames.shape[:2], bins, 2], dtype)
-    sums = summed(start, [length, parts], lambda at, r: frames[*at[:2], *r] * rotation(*at[2:], *r))
-    return cast(sums, x.dtype)
+    return cast(fourier(frames, 2, length, False, bool(onesided)), x.dtype)
 
 
 @rule("MelWeightMatrix")
