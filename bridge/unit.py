@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -38,7 +37,8 @@ class Unit:
         self.sources = {source.name: source.content} if isinstance(source.content, str) else {}
         self.remarks: list[Diagnostic] = []
         self.weights = Weights()
-        self.external_files: list[Path] = []
+        self.external_files: list[str] = []
+        """The files of weights that were read, as the model names them."""
         """What an importer has read besides the source."""
         self.check_buffers = bool(os.environ.get("ABUT_CHECK_BUFFERS"))
         """Whether bufferization and the plan of memory have their results proved."""

@@ -6,9 +6,12 @@ import os
 import threading
 import time
 from collections.abc import Mapping
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ..backend.kernels.target import Target
+from ..core.diagnostics import Error
+from ..core.memory import aligned_bytes
 from ..core.pairing import Key
 from ..core.signature import Variant
 from ..core.source import Source
@@ -16,7 +19,7 @@ from ..runtime.artifact import Artifact, Executable
 from ..runtime.linking import Linker
 from ..runtime.program import Program
 from .cache import Cache
-from .entries import CachedProgram, support_code
+from .entries import CachedProgram, compiler_digest, support_code, tile_threads
 from .request import Observer, Request
 
 # An upstream context is for one thread at a time, and a child must not inherit half a compile.
@@ -28,6 +31,7 @@ if hasattr(os, "register_at_fork"):
         after_in_child=COMPILING.release,
     )
 _linkers: list[Linker] = []
+_QUIET_SECONDS = 1.0
 
 
 def compile(
@@ -48,40 +52,70 @@ def compile(
     `cache=False` no file is read or left behind.
     """
     request = Request.of(entry, backend, threads, dims, state=state)
-    return program_for(Source.of(source), request, cache, Observer())
+    with Observer.on_terminal(_QUIET_SECONDS) as observer:
+        return program_for(Source.of(source), request, cache, observer)
 
 
 def program_for(source: Source, request: Request, use_cache: bool, observer: Observer) -> Program:
     cache, start = Cache.of_user() if use_cache else None, time.perf_counter()
+    threads = request.target.threads
     with COMPILING:
         cached = CachedProgram.of(cache, source, request)
-        if artifact := cached and cached.artifact():
+        if artifact := cached and cached.artifact(threads):
             observer.timings.append(("cache", time.perf_counter() - start))
         else:
             from .building import build
 
-            artifact, external_files = build(source, request, observer)
+            tuned = request.for_threads(tile_threads(threads)) if cached else request
+            artifact, external_files = build(source, tuned, observer)
             if cached:
                 cached.save(artifact, external_files)
-        if not _linkers:
-            _linkers.append(Linker(support_code(cache, _build_support)))
-        variants = partial(_variant, artifact, request, cached)
-        return Program(artifact, _linkers[0], request.target.threads, variants)
+        return Build(artifact, request, cache, cached).program()
+
+
+@dataclass
+class Build:
+    """An artifact, with all that is needed to link it and to compile its variants."""
+
+    artifact: Artifact
+    request: Request
+    cache: Cache | None
+    cached: CachedProgram | None
+
+    def program(self) -> Program:
+        with COMPILING:
+            if not _linkers:
+                _linkers.append(Linker(support_code(self.cache, _build_support)))
+            return Program(self, _linkers[0], self.request.target.threads)
+
+    def variant(self, variant: Variant) -> Executable | None:
+        def build() -> Executable | None:
+            from .building import build_variant
+
+            return build_variant(self.artifact, self.request, variant)
+
+        with COMPILING:
+            return self.cached.variant(self.artifact, variant, build) if self.cached else build()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (compiler_digest(), self.artifact, self.request, bool(self.cache))
+
+
+def _unpickled(compiler: str, artifact: Artifact, request: Request, use_cache: bool) -> Build:
+    if compiler != compiler_digest():
+        raise Error("the program was pickled by another version of abut or of what it depends on")
+    host, target = Target.host(), request.target
+    if host.triple != target.triple or not set(host.features) >= set(target.features):
+        raise Error(
+            f"the program was compiled for {target.cpu}, which this CPU cannot stand in for"
+        )
+    weights = aligned_bytes(len(artifact.weights))
+    weights[:] = artifact.weights
+    cache = Cache.of_user() if use_cache else None
+    return Build(replace(artifact, weights=weights), request, cache, None)
 
 
 def _build_support() -> bytes:
     from .building import build_support
 
     return build_support()
-
-
-def _variant(
-    artifact: Artifact, request: Request, cached: CachedProgram | None, variant: Variant
-) -> Executable | None:
-    def build() -> Executable | None:
-        from .building import build_variant
-
-        return build_variant(artifact, request, variant)
-
-    with COMPILING:
-        return cached.variant(artifact, variant, build) if cached else build()

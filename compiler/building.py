@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from io import BytesIO
-from pathlib import Path
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -17,7 +16,7 @@ from ..backend.memory.store import Array, Store, lift_constants
 from ..backend.options import CodegenOptions
 from ..backend.support.support import support_module
 from ..bridge.mlir import ir, located_errors, new_context
-from ..core.serialization import encode
+from ..core.serialization import decode, encode
 from ..core.signature import ENTRY, Signature, UnsupportedVariantError, Variant
 from ..core.source import Source
 from ..dialect.analysis.functions import callees, entry_function
@@ -74,8 +73,8 @@ def _drop_unreachable(module: ModuleOp, entry: FuncOp) -> None:
         Rewriter.erase_op(function)
 
 
-def build(source: Source, request: Request, observer: Observer) -> tuple[Artifact, list[Path]]:
-    """Also returns the files that were read besides the source."""
+def build(source: Source, request: Request, observer: Observer) -> tuple[Artifact, list[str]]:
+    """Gives the artifact, and the names of the files that were read besides the source."""
     program, store = bufferized(source, request, observer), Store()
     with (unit := program.unit).active():
         with unit.timed("explain"):
@@ -90,12 +89,14 @@ def build(source: Source, request: Request, observer: Observer) -> tuple[Artifac
         with unit.timed("weights"):
             weights = store.contents()
     executable = Executable(code, signature)
-    artifact = Artifact(executable, weights, encode(explanation), buffers.getvalue(), store.offsets)
+    parts = weights, encode(explanation), buffers.getvalue(), store.offsets
+    artifact = Artifact(executable, *parts, request.target.threads, source.name, source.name)
     return artifact, unit.external_files
 
 
 def build_variant(artifact: Artifact, request: Request, variant: Variant) -> Executable | None:
-    """None if the caller has to pass contiguous copies instead."""
+    """Gives None if the caller has to pass contiguous copies instead."""
+    request = request.for_threads(artifact.tile_threads)
     plain, options = artifact.executable.signature, replace(_options(request), variant=variant)
     with new_context(), ir.Location.unknown(), located_errors():
         generator = Generator(ir.Module.parse(artifact.buffers), {}, [plain.name], options)
@@ -103,6 +104,7 @@ def build_variant(artifact: Artifact, request: Request, variant: Variant) -> Exe
             (signature,) = generator.generate([ENTRY], Store(artifact.offsets, is_closed=True))
         except UnsupportedVariantError:
             return None
+        signature = decode(encode(signature), artifact.renamed_files)
         _quote_like(signature, plain)
         return Executable(
             object_code(generator.module, request.target, generator.has_plain_loops), signature

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 from ..backend.kernels.target import Target
@@ -14,6 +17,7 @@ from ..core.threads import usable_cpus
 from .backends import Backend, backend_named
 
 _MAX_THREADS = 1024
+_CLEAR_LINE = "\r\x1b[K"
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,30 @@ class Request:
             check=bool(os.environ.get("ABUT_CHECK_BUFFERS")),
         )
 
+    def for_threads(self, threads: int) -> Request:
+        return replace(self, target=self.target.for_threads(threads))
+
 
 @dataclass
 class Observer:
     progress: Callable[[str], None] | None = None
     """Is told each stage as it starts."""
     timings: list[tuple[str, float]] = field(default_factory=list)
+
+    @staticmethod
+    @contextmanager
+    def on_terminal(after_seconds: float = 0.0) -> Iterator[Observer]:
+        """An observer that shows the current stage if standard error is a terminal."""
+        due, is_shown = time.monotonic() + after_seconds, False
+
+        def show(stage: str) -> None:
+            nonlocal is_shown
+            if time.monotonic() >= due and sys.stderr and sys.stderr.isatty():
+                is_shown = True
+                print(f"{_CLEAR_LINE}compiling: {stage}", end="", file=sys.stderr, flush=True)
+
+        try:
+            yield Observer(show)
+        finally:
+            if is_shown:
+                print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from base64 import b64decode, b64encode
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -23,8 +24,15 @@ def encode(value: object) -> bytes:
     return json.dumps(_plain(value), separators=(",", ":")).encode()
 
 
-def decode(data: bytes) -> Any:
-    return json.loads(data, object_hook=_rebuilt)
+def decode(data: bytes, files: Mapping[str, str] = {}) -> Any:
+    """Gives the value back. `files` has new names for the files that its positions name."""
+
+    def rebuilt(named: dict[str, Any]) -> Any:
+        if position := named.get(diagnostics.Position.__name__):
+            position[0] = files.get(position[0], position[0])
+        return _rebuilt(named)
+
+    return json.loads(data, object_hook=rebuilt)
 
 
 def _plain(value: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 from .diagnostics import Error, Position
 from .limits import MAX_FILE_BYTES
 
+_SUFFIXES = (".mlir", ".mlirbc", ".onnx", ".pt2")
 _BYTECODE_MAGIC = b"ML\xefR"
 _ONNX_START = b"\x08"
 """A model starts with the tag of its IR version, which no text does."""
@@ -61,7 +62,7 @@ class Source:
             return Source("<exported>", program.mlir_module())
         if isinstance(program, bytes | bytearray):
             return Source.from_bytes(bytes(program), "<bytes>")
-        if isinstance(program, str) and re.search(r"[\n{]|^\s*$", program):
+        if isinstance(program, str) and _is_text(program):
             return Source.from_bytes(program.encode(errors="replace"), "<text>")
         if isinstance(program, str | os.PathLike):
             return Source.from_file(Path(program))
@@ -108,6 +109,26 @@ class Source:
             column = error.start - data.rfind(b"\n", 0, error.start)
             message = f"the file is not UTF-8 text: byte {data[error.start]:#04x} is invalid"
             raise Error(message, Position(name, line, column)) from None
+
+
+def _is_text(program: str) -> bool:
+    """Tells MLIR from a path. Any function has a brace, but so may the name of a folder."""
+    if "\n" in program or not program.strip():
+        return True
+    is_path = program.lower().endswith(_SUFFIXES) or os.path.exists(program)
+    return "{" in program and not is_path
+
+
+def external_file(model: Path, location: str) -> Path:
+    """The file of weights that a model names. It raises ValueError if that is not beside it."""
+    file = model.parent / location.replace("\\", "/")
+    # A model hub's cache links the model and its data into one other folder.
+    folders = (model.parent.resolve(), model.resolve().parent)
+    if not any(file.resolve().is_relative_to(folder) for folder in folders):
+        raise ValueError(f"its data {location!r} lies outside the model's folder")
+    if not file.is_file():
+        raise ValueError(f"its data {location!r} is not a file in the model's folder")
+    return file
 
 
 def _check_size(size: int, name: str) -> None:

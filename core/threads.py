@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 import os
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """Those that the process may run on, or fewer if its container has a CPU quota."""
+    """The CPUs that the process may run on, or fewer if its container has a CPU quota."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([allowed or 1, *map(math.ceil, _quotas(root))])
 
 
 def _quotas(root: Path) -> list[float]:
-    """In CPUs, of the process's control groups and those above them, in version 1 or 2."""
+    """The quotas, in CPUs, of the process's control groups and those above, in version 1 or 2."""
     quotas, top = [], root / "sys/fs/cgroup"
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -23,8 +24,11 @@ def _quotas(root: Path) -> list[float]:
             if controllers and "cpu" not in controllers.split(","):
                 continue
             files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            # The folder of version 1 may list the controllers in another order than the line.
+            mounts = [each for each in top.iterdir() if "cpu" in each.name.split(",")]
             own = Path(group.lstrip("/"))
-            for folder in (top / controllers / each for each in (own, *own.parents)):
+            for mount, each in product(mounts if controllers else [top], [own, *own.parents]):
+                folder = mount / each
                 with suppress(OSError, ValueError):
                     quota, period = " ".join((folder / f).read_text() for f in files).split()
                     quotas += [int(quota) / int(period)] if int(quota) > 0 else []

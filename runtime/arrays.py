@@ -71,6 +71,9 @@ def accept_target(value: Any, parameter: Parameter, shape: Sequence[int], what: 
         raise Error(f"{what} is read-only")
     if not array.flags.c_contiguous and _may_repeat(array):
         raise Error(f"{what} repeats elements, or its strides interleave")
+    if torch := _torch_of(value):
+        # Autograd goes by the version to refuse a tensor that has changed since it was saved.
+        torch.autograd.graph.increment_version(value)
     return array
 
 
@@ -117,7 +120,7 @@ def _as_numpy(value: Any, parameter: Parameter, what: str) -> Array:
             return np.asarray(value)
         if isinstance(value, _NUMBER):
             return _from_number(value, parameter.dtype)
-        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        if torch := _torch_of(value):
             return _from_torch(value.detach(), torch)
         if str(getattr(value, "dtype", None)) == "bfloat16":
             return np.asarray(value)  # numpy's DLPack import does not know this type.
@@ -134,6 +137,12 @@ def _from_number(number: complex, dtype: np.dtype[Any]) -> Array:
     kinds = "b" if isinstance(number, bool) else "iufVc" if isinstance(number, int) else "fVc"
     with np.errstate(over="raise"):
         return np.array(number, dtype if dtype.kind in kinds else None)
+
+
+def _torch_of(value: Any) -> Any:
+    """The module `torch` if the value is one of its tensors, and else None."""
+    torch = sys.modules.get("torch")
+    return torch if torch and isinstance(value, torch.Tensor) else None
 
 
 def _from_torch(tensor: Any, torch: Any) -> Array:

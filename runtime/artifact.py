@@ -29,4 +29,14 @@ class Artifact:
     buffers: bytes
     """The bytecode that further variants start from. It only names the weights."""
     offsets: dict[str, int]
-    """Of each constant in the store."""
+    """Where each constant starts in the store."""
+    tile_threads: int
+    """How many threads its tiles are sized for. Any number can run them."""
+    compiled_name: str
+    """What the explanation and the bytecode call the source."""
+    source_name: str
+    """What the source is called now: the cache may have found it under another name."""
+
+    @property
+    def renamed_files(self) -> dict[str, str]:
+        return {self.compiled_name: self.source_name}

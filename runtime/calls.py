@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -19,6 +19,8 @@ from .artifact import Executable
 from .linking import Linker
 
 Shape = tuple[int, ...]
+Allocator = Callable[[Shape, np.dtype[Any], str], Array]
+"""Makes a contiguous array for a result, as `arrays.empty` does."""
 # Plain ints, since looking up a member of an enum is slow for a path that takes microseconds.
 _STATUS, _POINTERS, _MEASURE = int(Word.STATUS), int(Word.POINTERS), int(Word.MEASURE)
 _WORKSPACE, _WORKSPACE_BYTES = int(Word.WORKSPACE), int(Word.WORKSPACE_BYTES)
@@ -77,7 +79,9 @@ class Caller:
         with self.trial() as (frame, _):
             return self._measure(arguments, frame)
 
-    def __call__(self, arguments: Sequence[Array], out: list[Array] | None = None) -> list[Array]:
+    def __call__(
+        self, arguments: Sequence[Array], out: list[Array] | Allocator = arrays.empty
+    ) -> list[Array]:
         frame = self._acquire()
         try:
             return self.run(frame, frame, arguments, out)
@@ -117,14 +121,15 @@ class Caller:
         frame: Frame,
         lender: Frame,
         arguments: Sequence[Array],
-        out: list[Array] | None = None,
+        out: list[Array] | Allocator = arrays.empty,
     ) -> list[Array]:
         """Runs the function. What it has taken from the heap is left for the caller to release."""
         signature, words = self.signature, frame.words
         shapes = self._measure(arguments, frame)
         words[_WORKSPACE] = lender.workspace(signature.workspace_bytes or words[_WORKSPACE_BYTES])
-        results = out or [
-            arrays.empty(shape, each.dtype, "a result")
+        empty, results = (arrays.empty, out) if isinstance(out, list) else (out, None)
+        results = results or [
+            empty(shape, each.dtype, "a result")
             for each, shape in zip(signature.results, shapes, strict=True)
         ]
         everything = [*arguments, *results]
@@ -137,7 +142,7 @@ class Caller:
         if not self._has_late_results:
             return results
         pairs = zip(signature.results, results, strict=True)
-        return [_fetch(each, frame) if each.is_late else array for each, array in pairs]
+        return [_fetch(each, frame, empty) if each.is_late else array for each, array in pairs]
 
     def _acquire(self) -> Frame:
         try:
@@ -180,7 +185,7 @@ def _shape_of(parameter: Parameter, words: Any) -> Shape:
     return tuple([words[parameter.extents[d]] if n is None else n for d, n in sizes])
 
 
-def _fetch(parameter: Parameter, frame: Frame) -> Array:
-    array = arrays.empty(_shape_of(parameter, frame.words), parameter.dtype, "a result")
+def _fetch(parameter: Parameter, frame: Frame, empty: Allocator) -> Array:
+    array = empty(_shape_of(parameter, frame.words), parameter.dtype, "a result")
     ctypes.memmove(address(array), frame.words[parameter.pointer], array.nbytes)
     return array

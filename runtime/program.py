@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ..core.signature import Parameter, Spacing, State, Variant
 from . import aliasing, arrays, ports
 from .arrays import Array
 from .artifact import Artifact, Executable
-from .calls import Caller
+from .calls import Allocator, Caller
 from .inputs import Inputs
 from .linking import Linker
 from .profile import Profile, measure
@@ -24,18 +24,23 @@ from .stream import Stream
 _MAX_VARIANTS = 32
 
 
+class Compiled(Protocol):
+    """What the compiler hands to a program. It can be pickled."""
+
+    @property
+    def artifact(self) -> Artifact: ...
+
+    def variant(self, variant: Variant) -> Executable | None: ...
+
+    def program(self) -> Program: ...
+
+
 class Program:
     """A compiled function. It never writes to its arguments, and any thread may call it."""
 
-    def __init__(
-        self,
-        artifact: Artifact,
-        linker: Linker,
-        threads: int,
-        compile_variant: Callable[[Variant], Executable | None],
-    ):
-        self._artifact, self._linker, self._threads = artifact, linker, threads
-        self._compile_variant = compile_variant
+    def __init__(self, compiled: Compiled, linker: Linker, threads: int):
+        self._compiled, self._linker, self._threads = compiled, linker, threads
+        self._artifact = artifact = compiled.artifact
         self._plain = Caller(artifact.executable, artifact.weights, threads, linker)
         self._variants: dict[Variant, Caller | None] = {}
         self._signature = signature = self._plain.signature
@@ -62,6 +67,12 @@ class Program:
         else:
             results = self._call_into(given, list(out) if isinstance(out, list | tuple) else [out])
         return results[0] if len(results) == 1 else tuple(results)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._compiled.program, ()
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return self
 
     def stream(self, initial: Mapping[Any, Any] | None = None) -> Stream:
         """A run of steps that keeps the `state=` of `compile` in place between them.
@@ -106,8 +117,9 @@ class Program:
 
         With `shapes`, as for `allocate` or as a mapping from names, dynamic sizes are counted too.
         """
+        artifact = self._artifact
         arena = self._signature.workspace_bytes, self._signature.live_bytes
-        decisions, carried, buffers, formulas = decode(self._artifact.explanation)
+        decisions, carried, buffers, formulas = decode(artifact.explanation, artifact.renamed_files)
         explanation = Explanation(decisions, carried, buffers, formulas, *arena)
         return explanation if shapes is None else explanation.for_shapes(shapes)
 
@@ -118,6 +130,10 @@ class Program:
             stream, others = self._stream_from(given)
             return stream._profile(others)
         return measure(self._plain, given)
+
+    def _call_allocating(self, arguments: Sequence[Any], empty: Allocator) -> list[Array]:
+        """Calls a program without state, for another library that wants to own the results."""
+        return self._plain(list(map(arrays.contiguous, self._accept(arguments, None))), empty)
 
     def _call(self, given: list[Array]) -> list[Array]:
         if not self._signature.states:
@@ -178,7 +194,7 @@ class Program:
         count = len(given)
         variant = Variant(tuple(spacings[:count]), tuple(spacings[count:]), tuple(sorted(placed)))
         if variant not in self._variants and len(self._variants) < _MAX_VARIANTS:
-            made = self._compile_variant(variant)
+            made = self._compiled.variant(variant)
             weights = self._artifact.weights
             self._variants[variant] = made and Caller(made, weights, self._threads, self._linker)
         return self._variants.get(variant)

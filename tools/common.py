@@ -126,14 +126,8 @@ def observed(options: argparse.Namespace) -> Iterator[Observer]:
     """Shows the current stage on a terminal, and the timings at the end if asked."""
     from ..compiler.request import Observer
 
-    def show(stage: str) -> None:
-        if sys.stderr.isatty():
-            print(f"\r\x1b[K{stage and f'compiling: {stage}'}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield (observer := Observer(show))
-    finally:
-        show("")
+    with Observer.on_terminal() as observer:
+        yield observer
     if options.mlir_timing:
         print_timings(observer.timings)
 

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Node
 
-from ...importers.pytorch.dtypes import as_numpy, from_numpy
+from ...importers.pytorch.dtypes import as_numpy
 from ...importers.pytorch.nodes import expression, inverse, memory_order, traced
 from ...importers.pytorch.segments import Subgraph, SubgraphInput
 from ...runtime.program import Program
@@ -24,11 +25,24 @@ def caller(program: Program, segment: Subgraph, inputs: Sequence[Node]) -> Calla
     makers = [_maker(traced(node)) for node in segment.results]
 
     def call(*values: Any) -> list[Any]:
-        results = program(*[read(values[place]) for place, read in readers])
-        arrays = results if isinstance(results, tuple) else [results]
-        return [make(array) for make, array in zip(makers, arrays, strict=True)]
+        # PyTorch can resize only the memory that it has allocated itself.
+        tensors: dict[int, tuple[np.ndarray, torch.Tensor]] = {}
+
+        def empty(shape: Sequence[int], dtype: np.dtype[Any], _: str) -> np.ndarray:
+            array = as_numpy(tensor := torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu"))
+            tensors[id(array)] = array, tensor
+            return array
+
+        arguments = [read(values[place]) for place, read in readers]
+        pairs = zip(makers, program._call_allocating(arguments, empty), strict=True)
+        return [make(tensors[id(array)][1]) for make, array in pairs]
 
     return call
+
+
+@cache
+def _torch_dtype(dtype: np.dtype[Any]) -> torch.dtype:
+    return getattr(torch, dtype.name)
 
 
 def _reader(argument: SubgraphInput) -> Callable[[Any], Any]:
@@ -40,7 +54,7 @@ def _reader(argument: SubgraphInput) -> Callable[[Any], Any]:
     return as_numpy if order == sorted(order) else lambda tensor: as_numpy(tensor).transpose(order)
 
 
-def _maker(fake: torch.Tensor) -> Callable[[np.ndarray], torch.Tensor]:
+def _maker(fake: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
     """The code after the graph was traced with the strides of `fake`, and may rely on them."""
     order, shape = inverse(memory_order(fake)), [expression(size) for size in fake.shape]
     strides = [expression(stride) for stride in fake.stride()]
@@ -49,10 +63,7 @@ def _maker(fake: torch.Tensor) -> Callable[[np.ndarray], torch.Tensor]:
     has_gaps = is_static and not is_non_overlapping_and_dense_or_false(fake)
     offset = expression(fake.storage_offset()) if has_gaps else 0
 
-    def make(array: np.ndarray) -> torch.Tensor:
-        tensor = from_numpy(array)
-        # numpy gives an empty array strides of 0.
-        tensor = tensor if array.size else tensor.new_empty(array.shape)
+    def make(tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.permute(order).detach() if is_permuted else tensor
         if not is_static or tensor.stride() == tuple(strides):
             return tensor

@@ -18,6 +18,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper, version_converter
 from ...bridge.weights import MIN_WEIGHT_BYTES
 from ...core.diagnostics import Error
 from ...core.dtypes import numpy_dtype
+from ...core.source import external_file
 from ...dialect.dtypes import element_type
 from ..arrays.dtypes import INT8, UINT8, DType
 from ..arrays.nests import compute
@@ -68,7 +69,7 @@ def byte_type(narrow_type: DType) -> DType:
 class ModelFile:
     """Reads each stored tensor once, when it is first used."""
 
-    def __init__(self, source: Path | bytes, external_files: list[Path]):
+    def __init__(self, source: Path | bytes, external_files: list[str]):
         self._source, self._external_files = source, external_files
         # The message is kept too, so that its id stays its own.
         self._read: dict[int, tuple[Any, Tensor]] = {}
@@ -129,20 +130,14 @@ class ModelFile:
         location, offset = fields.get("location", ""), int(fields.get("offset") or 0)
         if not isinstance(path := self._source, Path):
             raise ValueError(f"its data {location!r} lies beside the model, so give its path")
-        file = path.parent / location.replace("\\", "/")
-        # A model hub's cache links the model and its data into one other folder.
-        folders = (path.parent.resolve(), path.resolve().parent)
-        if not any(file.resolve().is_relative_to(folder) for folder in folders):
-            raise ValueError(f"its data {location!r} lies outside the model's folder")
-        if not file.is_file():
-            raise ValueError(f"its data {location!r} is not a file in the model's folder")
+        file = external_file(path, location)
         needed = count * dtype.itemsize
         if (length := int(fields.get("length") or needed)) != needed:
             raise ValueError(f"it has {length} bytes in {location!r}, but its type needs {needed}")
         if not 0 <= offset <= file.stat().st_size - needed:
             raise ValueError(f"{location!r} lacks its {needed} bytes at offset {offset}")
-        if file not in self._external_files:
-            self._external_files.append(file)
+        if location not in self._external_files:
+            self._external_files.append(location)
         return np.fromfile(file, UINT8, needed, offset=offset).view(dtype)
 
     def _dense(self, sparse: Any) -> NDArray[Any]:

@@ -42,9 +42,3 @@ def as_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     if tensor.dtype == torch.bfloat16:
         return np.from_dlpack(tensor.view(torch.int16)).view(BFLOAT16)
     return np.from_dlpack(tensor)
-
-
-def from_numpy(array: NDArray[Any]) -> torch.Tensor:
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)

@@ -1,6 +1,9 @@
 """The compile cache: when it hits, and that nothing which happens to it gives a wrong result."""
 
 import os
+import pickle
+import pty
+import shutil
 import stat
 import subprocess
 import sys
@@ -12,7 +15,7 @@ import numpy as np
 import onnx
 import pytest
 from abut.backend.kernels.target import Target
-from abut.compiler import building, entries
+from abut.compiler import api, building, entries
 from abut.compiler.cache import Cache
 from abut.tools import run as abut_run
 from calling import ADD_AND_JOIN, add_and_join, numbers, run_python
@@ -96,7 +99,76 @@ def test_other_external_weights_miss(tmp_path, builds):
     assert builds == ["build"] * 2
 
 
-@pytest.mark.parametrize("options", [{"threads": 7}, {"dims": {"N": 5}}, {"backend": "reference"}])
+def test_external_weights_are_followed_by_name_through_links(tmp_path, builds):
+    """A hub keeps files under their digests, and links them into a folder for each revision."""
+    (blobs := tmp_path / "blobs").mkdir()
+    save_model(blobs / "graph", save_as_external_data=True, location="w.bin")
+    (blobs / "w.bin").rename(blobs / "1")
+    (-WEIGHTS).tofile(blobs / "-1")
+    (folder := tmp_path / "{revision}").mkdir()
+    (folder / "model.onnx").symlink_to("../blobs/graph")
+    for sign in (1, -1, 1, -1):
+        (folder / "w.bin").unlink(missing_ok=True)
+        (folder / "w.bin").symlink_to(f"../blobs/{sign}")
+        time.sleep(0.02)
+        assert_array_equal(abut.compile(str(folder / "model.onnx"))(X), X @ WEIGHTS * sign)
+    assert builds == ["build"] * 2
+
+
+def test_the_same_bytes_elsewhere_hit_and_go_by_their_own_name(tmp_path, builds):
+    def all_that_names_it(program):
+        for out in (None, np.empty((5, 200), "f4")[:, :128]):
+            with pytest.raises(abut.Error) as failure:
+                program(X, X, out=out), program(X, X[:2], out=out)
+            yield str(failure.value)
+        yield program.explain().json()
+        yield repr(program._variants.popitem()[1].signature.failures)
+
+    (first := tmp_path / "first.mlir").write_text(ADD_AND_JOIN)
+    texts = list(all_that_names_it(abut.compile(first)))
+    moved = abut.compile(shutil.copy(first, tmp_path / "moved.mlir"))
+    assert all("first.mlir" in text for text in texts)
+    assert list(all_that_names_it(moved)) == [t.replace("first.mlir", "moved.mlir") for t in texts]
+    assert builds == ["build", "build_variant"]
+
+
+def test_an_entry_serves_as_many_threads_as_it_has_tiles_for(model, builds, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    for threads, count in ((1, 1), (4, 1), (16, 2), (2, 2), (100, 2)):
+        assert (abut.compile(model, threads=threads)._threads, len(builds)) == (threads, count)
+
+
+def test_a_pickled_program_needs_no_source_but_the_same_abut_and_cpu(model, builds, monkeypatch):
+    data = pickle.dumps(abut.compile(model))
+    model.unlink()
+    assert_array_equal(pickle.loads(data)(X), X @ WEIGHTS)
+    assert builds == ["build"]
+    assert_array_equal(pickle.loads(data)(X, out=np.empty((5, 80), "f4")[:, :64]), X @ WEIGHTS)
+    older = replace(Target.host(), features=())
+    monkeypatch.setattr(Target, "host", lambda: older)
+    with pytest.raises(abut.Error, match="this CPU"):
+        pickle.loads(data)
+    monkeypatch.setattr(api, "compiler_digest", lambda: "another")
+    with pytest.raises(abut.Error, match="another version"):
+        pickle.loads(data)
+
+
+def test_only_a_long_compile_shows_progress_on_a_terminal(monkeypatch):
+    reader, writer = pty.openpty()
+    with open(writer, "w") as terminal, open(reader, "rb", buffering=0) as screen:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        for seconds in (1000, 0):
+            print(seconds, end="", file=terminal, flush=True)
+            monkeypatch.setattr(api, "_QUIET_SECONDS", seconds)
+            abut.compile(ADD_AND_JOIN, cache=False)
+        print(end="done", file=terminal, flush=True)
+        shown = b""
+        while not shown.endswith(b"done"):
+            shown += screen.read(4096)
+    assert shown.startswith(b"10000\r\x1b[Kcompiling: read") and shown.endswith(b"\r\x1b[Kdone")
+
+
+@pytest.mark.parametrize("options", [{"dims": {"N": 5}}, {"backend": "reference"}])
 def test_other_options_miss(model, builds, options):
     abut.compile(model), abut.compile(model, **options)
     assert builds == ["build"] * 2
@@ -104,7 +176,7 @@ def test_other_options_miss(model, builds, options):
 
 def test_another_abut_or_cpu_misses(model, builds, monkeypatch):
     abut.compile(model)
-    monkeypatch.setattr(entries, "_compiler_digest", lambda: "another")
+    monkeypatch.setattr(entries, "compiler_digest", lambda: "another")
     abut.compile(model)
     older = replace(Target.host(), features=Target.host().features[:-1])
     monkeypatch.setattr(Target, "host", lambda: older)

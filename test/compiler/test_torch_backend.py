@@ -35,6 +35,7 @@ def assert_matches_eager(function, *calls, **options):
         with torch.no_grad():
             actual, expected = (compiled(*ours), ours), (function(*theirs), theirs)
         torch.testing.assert_close(actual, expected, check_stride=True, equal_nan=True)
+        assert all(x.untyped_storage().resizable() for x in tensors(actual))
         assert aliasing(actual) == aliasing(expected)
         assert [x._version for x in tensors(ours)] == [x._version for x in tensors(theirs)]
 

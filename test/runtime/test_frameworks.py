@@ -27,6 +27,16 @@ def test_tensors_are_used_where_they_are(torch):
         program(whole[:, 1:4], right, out=whole)
 
 
+def test_a_tensor_given_as_out_advances_its_version(torch):
+    weight, saved = torch.ones(2, 4, requires_grad=True), torch.ones(2, 4)
+    loss = (weight * saved).sum()
+    compiled(ADD_AND_JOIN)(numbers(2, 2), numbers(2, 2), out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        compiled(ADD_AND_JOIN)(numbers(2, 2), numbers(2, 2), out=torch.ones(2, 4))
+
+
 def test_tensors_whose_memory_does_not_hold_their_values_are_refused(torch):
     x = torch.randn(2, 2)
     for odd in (torch.complex(x, x).conj().imag, x.to("meta"), x.to_sparse()):

@@ -248,7 +248,7 @@ def test_out_for_a_dynamic_value_that_a_loop_carries():
         ("0::/pod/box", {"pod/cpu.max": "50000 100000", "pod/box/cpu.max": "max 100000"}, 1),
         ("0::/", {"cpu.max": "max 100000"}, None),
         (
-            "3:cpu,cpuacct:/",
+            "3:cpuacct,cpu:/",
             {"cpu,cpuacct/cpu.cfs_quota_us": "100", "cpu,cpuacct/cpu.cfs_period_us": "100"},
             1,
         ),

@@ -34,7 +34,7 @@ def test_external_data_past_2_gib(tmp_path):
         file.write(W.tobytes())
     path = save(tmp_path, with_weight(external("data", offset=2**32 + 1)))
     assert_close(abut.compile(path, cache=False)(X), X + W)
-    assert imported(path).external_files == [tmp_path / "data"]
+    assert imported(path).external_files == ["data"]
 
 
 def test_external_data_in_a_hub_cache(tmp_path):
