@@ -33,5 +33,6 @@ class CodegenPass(BridgedPass):
 
         target = Target.named(self.cpu).for_threads(usable_cpus())
         generator, store = generator_for(unit, target, self.tune, self.fuse), Store()
-        generator.generate([f"abut_entry_{name}" for name in generator.names], store)
-        make_standalone(generator.module, store.contents(), target)
+        signatures = generator.generate([f"abut_entry_{name}" for name in generator.names], store)
+        has_streams = any(signature.states for signature in signatures)
+        make_standalone(generator.module, store.contents(), target, has_streams)

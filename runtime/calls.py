@@ -44,10 +44,12 @@ class Frame:
             # Sizes that grow with each call, as with a cache, must not allocate with each.
             size = max(size, self._capacity + self._capacity // 4)
             self._workspace, self._capacity = None, -1
-            what = "the program's temporaries"
-            self._workspace = arrays.empty([size], np.dtype(np.uint8), what, align=True)
+            self._workspace = self._allocate(size)
             self._workspace_address, self._capacity = address(self._workspace), size
         return self._workspace_address
+
+    def _allocate(self, size: int) -> Array:
+        return arrays.empty([size], np.dtype(np.uint8), "the program's temporaries", align=True)
 
     def shown_values(self) -> list[int]:
         """The values that belong in the message of the failure."""
