@@ -55,7 +55,9 @@ def main():
     options = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     program = abut.compile(options.model, state={"past_key_values.*": "present.*"})
-    chat = Chat(program.stream(), tokenizer)
+    # Exports with GroupQueryAttention work out the positions themselves, and take none.
+    stream, taken = program.stream(), {each.name for each in program.inputs}
+    chat = Chat(lambda inputs: stream({k: v for k, v in inputs.items() if k in taken}), tokenizer)
     for question in options.questions or sys.stdin:
         printer = TextStreamer(tokenizer)
         for token in chat.answer(question.strip(), options.most):
