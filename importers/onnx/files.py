@@ -34,7 +34,7 @@ NARROW_TYPES: dict[int, DType] = {
     25: np.dtype(ml_dtypes.uint2),
     26: np.dtype(ml_dtypes.int2),
 }
-"""By their ONNX codes. A value of such a type is held in 8 bits."""
+"""The integer types of fewer than 8 bits, by their ONNX codes. Their values are held in 8."""
 _MAX_REASON = 300
 
 
@@ -107,7 +107,7 @@ class ModelFile:
         return _unpacked(tensor, list(stored.dims), NARROW_TYPES[stored.data_type])
 
     def _array(self, stored: Any) -> NDArray[Any]:
-        """The packed bytes, if the type is narrow."""
+        """The elements of a stored tensor, or its packed bytes if the type is narrow."""
         shape, narrow_type = tuple(stored.dims), NARROW_TYPES.get(stored.data_type)
         dtype = UINT8 if narrow_type else dtype_of(stored.data_type)
         tensor_type(dtype, shape)

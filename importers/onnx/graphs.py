@@ -59,9 +59,9 @@ class Walk:
     number: int = 0
     """The place of that node in the file, which differs if the opset was converted."""
     inner_count: int = 0
-    """The nodes that it has run so far, in its subgraphs and functions."""
+    """How many nodes that node has run so far, with those in its subgraphs and functions."""
     exceeds_rank: bool = False
-    """Whether one of those gave a tensor of a higher rank than the model declares."""
+    """Whether one of those nodes gave a tensor of a higher rank than the model declares."""
     total_count: int = 0
     key: SSAValue | None = None
     """The argument that random nodes draw from."""
@@ -79,7 +79,7 @@ class GraphFrame:
     trips: tuple[Extent, ...] = ()
     """The counters of the loops around it."""
     caller: Position | None = None
-    """Set in one of ONNX's function bodies, whose nodes users never see."""
+    """Where errors are reported in one of ONNX's function bodies, whose nodes users never see."""
 
     def of_graph(self, graph: Any) -> GraphFrame:
         stored = {each.name: each for each in graph.initializer}
@@ -115,7 +115,7 @@ class GraphFrame:
 
 
 class _GraphNode:
-    """See `table.Node`."""
+    """A node that is being imported. Rules see it as a `table.Node`."""
 
     def __init__(self, frame: GraphFrame, proto: Any):
         self.frame, self.outputs = frame, list(proto.output)
@@ -163,7 +163,7 @@ class _GraphNode:
         return self._evaluate(inputs)
 
     def _identity(self, inputs: list[Any]) -> Hashable:
-        """Equal for nodes that compute the same, of which exporters write many."""
+        """A key that is equal for nodes that compute the same, of which exporters write many."""
         rule, attributes = RULES.get(self.key[:2]), self.proto.attribute
         if not rule or rule.takes_sequences or "seed" in rule.parameters:
             return None
@@ -265,7 +265,7 @@ class _GraphNode:
 
 
 def _with_bindings(proto: Any, bindings: Mapping[str, Any]) -> Any:
-    """With the values of the attributes that refer to those of the function around it."""
+    """The node, with values for the attributes that refer to those of the function around it."""
     if not any(each.ref_attr_name for each in proto.attribute):
         return proto
     bound = onnx.NodeProto.FromString(proto.SerializeToString())

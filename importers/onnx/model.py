@@ -30,7 +30,7 @@ from .structure import refuse_oversized, running_order
 
 
 def import_onnx(source: Source, dims: Mapping[str, int], unit: Unit) -> ModuleOp:
-    """`dims` fixes the extents of the inputs that have those names."""
+    """Imports a model. `dims` fixes the extents of the inputs that have those names."""
     stored = ModelFile(source.content, unit.external_files)
     model, numbers = stored.model, stored.numbers
     functions = {function_key(f.domain, f.name, f.overload): f for f in model.functions}
@@ -105,7 +105,7 @@ def _argument(info: Any, dims: Mapping[str, int]) -> Tensor:
 
 
 def _result(info: Any, frame: GraphFrame) -> Tensor:
-    """Declared shapes are often stale, so only the element type is held against it."""
+    """The value of an output. Only its element type is checked, since shapes are often stale."""
     try:
         if not isinstance(result := frame.value(info.name), Tensor):
             raise Error("it is not a tensor")

@@ -47,14 +47,14 @@ def plain_value(attribute: Any) -> Any:
 
 @cache
 def default_attributes(domain: str, op_type: str, opset: int) -> dict[str, Any]:
-    """ONNX Runtime's tools also write ops into opsets that do not have them yet."""
+    """The defaults of an op. ONNX Runtime's tools write some into opsets that lack them."""
     schema = schema_of(domain, op_type, opset) or schema_of(domain, op_type, _LATEST_OPSET)
     defaults = [each.default_value for each in schema.attributes.values()] if schema else []
     return {default.name: default for default in defaults if default.name}
 
 
 def check_node(node: Any, domain: str, opset: int) -> None:
-    """Against its schema. ONNX's checker takes a copy, so it is not shown tensors or graphs."""
+    """Checks a node against its schema, unless it holds tensors or graphs, which are costly."""
     heavy = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR, AttributeProto.GRAPH)
     schema = schema_of(domain, node.op_type, opset)
     if not schema or schema.deprecated or any(a.type in heavy for a in node.attribute):

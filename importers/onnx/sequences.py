@@ -83,7 +83,7 @@ def joined_outline(ours: Outline | None, theirs: Outline | None) -> Outline | No
 
 
 def ragged(sequence: AnySequence, outline: Outline | None) -> Ragged:
-    """`outline` must allow for all the items."""
+    """The sequence as two tensors. `outline` must allow for all the items."""
     if isinstance(sequence, Ragged) and sequence.outline is not None:
         return Ragged(sequence.data, sequence.table, outline)
     if isinstance(sequence, Ragged) or not sequence.items:

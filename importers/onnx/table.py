@@ -28,7 +28,7 @@ class Node(Protocol):
     op_type: str
     opset: int
     outputs: Sequence[str]
-    """Their names; that of one which is left out is empty."""
+    """The names of the outputs. One that is left out has an empty name."""
 
     def wants(self, output: int) -> bool: ...
 
@@ -62,7 +62,7 @@ class Rule:
 
 
 RULES: dict[tuple[str, str], Rule] = {}
-"""By domain and op."""
+"""The rules, by domain and op."""
 
 
 def rule(
@@ -86,7 +86,7 @@ def one_of(name: str, value: Any, *choices: Any) -> None:
 
 
 def refuse(**inputs: Any) -> None:
-    """Refuses the optional inputs of these that are given."""
+    """Raises an error if one of these optional inputs is given."""
     for name, given in inputs.items():
         if given is not None:
             raise Error(f"has the input {name}, which is not supported")

@@ -119,7 +119,7 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 @rule("Cast")
 def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """The last two attributes concern only floats of 8 bits."""
+    """`saturate` and `round_mode` concern only floats of 8 bits."""
     if not (narrow := NARROW_TYPES.get(to)):
         return explicit_cast(x, dtype_of(to)).as_narrow(None)
     spare = 8 - ml_dtypes.iinfo(narrow).bits

@@ -29,7 +29,7 @@ _UNSHARED = {"do_rotary": 0, "past_present_share_buffer": 0}
 
 
 def _grown(past: Tensor | None, new: Tensor, axis: int = 2) -> Tensor:
-    """A cache of halves stays narrow."""
+    """The cache with the new rows. A cache of halves stays narrow."""
     if past is None:
         return as_stored(new)
     return concat([past := as_stored(past), cast(new, past.dtype)], axis)

@@ -27,7 +27,7 @@ def _outline(value: Any) -> Outline | None:
 
 
 def _joined(outline: Outline | None, ours: Any, theirs: Any) -> Outline | None:
-    """`outline` allows for `ours`; the result also allows for `theirs`."""
+    """Widens `outline`, which allows for `ours`, so that it also allows for `theirs`."""
 
     def kind(value: Any) -> str:
         if value is None:
@@ -97,7 +97,7 @@ class _Trip(NamedTuple):
     again: Condition
     values: Sequence[Any]
     rows: Sequence[Tensor]
-    """One for each scan output."""
+    """What the trip adds to each scan output."""
 
 
 def _iterate(

@@ -87,7 +87,7 @@ class _Layer:
         return summed(begun, [units], term)
 
     def _inputs(self, inner_biased: int | None) -> Tensor:
-        """For all steps, with both biases; one gate may leave its recurrent bias for later."""
+        """The inputs of all steps to the gates. All but `inner_biased` include both biases."""
 
         def bias(t: Extent, d: Extent, n: Extent, g: Extent, u: Extent) -> Scalar:
             own, recurrent = self.bias[d, 0, g, u].widen(), self.bias[d, 1, g, u].widen()
@@ -145,7 +145,7 @@ class _Layer:
         return cast(given, self.dtype)
 
     def _final(self, state: Tensor) -> Tensor:
-        """That of an empty sequence is zero, as in ONNX Runtime."""
+        """The last state, which is zero for an empty sequence, as in ONNX Runtime."""
         lengths, dtype = self.lengths, self.x.dtype
         if lengths is None:
             return cast(state, dtype)
@@ -153,7 +153,7 @@ class _Layer:
 
 
 def _activation(name: str, parameters: dict[str, Any]) -> tuple[Any, Callable[[Scalar], Scalar]]:
-    """Each takes the next alpha and beta, if it has a use for them. The first result compares."""
+    """A key to compare it by, and the function. It takes the next alpha and beta that it needs."""
     formula = option("activation", name.lower(), {k.lower(): v for k, v in ACTIVATIONS.items()})
     wanted = [key for key in inspect.signature(formula).parameters if key in parameters]
     taken = {key: value for key in wanted if (value := next(parameters[key], None)) is not None}

@@ -19,7 +19,7 @@ from ..table import MICROSOFT, rule
 
 
 def rotated(x: Tensor, cosines: Tensor, sines: Tensor, interleaved: int) -> Tensor:
-    """`x` is [batch, head, position, element], and the others [batch, position, pair]."""
+    """Rotates `x`, of [batch, head, position, element], by angles of [batch, position, pair]."""
     half, size = cosines.shape[2], x.shape[3]
     require(2 * half <= size, "rotates {} of {} elements", 2 * half, size)
     turned, *rest = [x] if 2 * half == size else split(x, [2 * half, size - 2 * half], 3)

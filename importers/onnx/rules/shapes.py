@@ -32,7 +32,7 @@ Integers = Tensor | Sequence[int]
 
 
 def positive_axes(axes: Integers, rank: int, may_repeat: bool = False) -> list[Extent]:
-    """They may be known only at run time."""
+    """The axes, counted from the front. They may be known only at run time."""
     found: list[Extent] = []
     for axis in sizes_of(axes):
         require((axis >= -rank) & (axis < rank), "has axis {}, but the rank is {}", axis, rank)
@@ -44,7 +44,7 @@ def positive_axes(axes: Integers, rank: int, may_repeat: bool = False) -> list[E
 
 
 def target_shape(shape: Tensor, node: Node) -> list[Extent]:
-    """If the vector's length is dynamic, it is the rank that the model declares for the result."""
+    """The sizes in a vector. A dynamic length must be the declared rank of the result."""
     if (
         shape.rank == 1
         and isinstance(shape.shape[0], Size)
@@ -67,7 +67,7 @@ def _count(conditions: Sequence[Condition]) -> Extent:
 
 
 def without_axes(shape: Shape, axes: Sequence[Extent]) -> list[Extent]:
-    """The axes must be distinct."""
+    """The shape without these axes, which must be distinct."""
     places = [d - _count([axis < d for axis in axes]) for d in range(len(shape))]
     places = [choose(is_among(d, axes), -1, place) for d, place in enumerate(places)]
     return [for_dimension(d, places, shape, 1) for d in range(len(shape) - len(axes))]
