@@ -6,17 +6,20 @@ export PATH := $(BIN):$(PATH)
 export ABUT_MODELS ?= $(abspath $(VENV))/models
 EXPORT := $(abspath $(VENV))/exporters/bin
 
-.PHONY: demo test test-torch sweep-torch sweep-onnx lint docs models bench
+.PHONY: demo test test-torch test-arm sweep-torch sweep-onnx lint docs models bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/lit -sv test
-	$(BIN)/pytest -q -n auto -m "not peers"
+	$(BIN)/pytest -q -n auto -m "not peers and not arm"
 
 test-torch: $(VENV)/.installed-test $(VENV)/.installed-peers
 	$(BIN)/pytest -q -m peers
+
+test-arm: $(VENV)/.installed-test
+	$(BIN)/pytest -q -n auto -m arm
 
 sweep-torch: $(VENV)/.installed-peers
 	$(BIN)/python test/sweeps/torch_ops.py $(VENV)/torch_ops.jsonl $(ARGS)

@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from .passes.optimize.layout import PropagateLayoutPass
     from .passes.optimize.vjp import VjpPass
     from .runtime.program import Program
+    from .runtime.saved import load
     from .runtime.stream import Stream
 
 __all__ = [
@@ -94,6 +95,7 @@ __all__ = [
     "empty_like",
     "full",
     "full_like",
+    "load",
     "lower",
     "ones",
     "ones_like",
@@ -126,6 +128,7 @@ _MODULES = {
     "SplitOp": ".dialect.ops",
     "VjpPass": ".passes.optimize.vjp",
     "compile": ".compiler.api",
+    "load": ".runtime.saved",
     "lower": ".compiler.stage",
     "vjp": ".dialect.gradients",
 }

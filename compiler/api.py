@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ..backend.kernels.target import Target
@@ -43,20 +44,26 @@ def compile(
     dims: Mapping[str, int] | None = None,
     state: Mapping[str, str] | Mapping[int, int] | Mapping[Key, Key] | None = None,
     cache: bool = True,
+    cpu: str | None = None,
 ) -> Program:
     """Compiles MLIR text, the path of a model, or a module, to native code.
 
     `entry` defaults to `main` or the only public function, and `threads` to the usable CPUs.
     `dims` fixes extents by their names. `state` maps inputs to the outputs that are their next
     values, for `Program.stream`: by name, by a pattern with one `*`, or by position. With
-    `cache=False` no file is read or left behind.
+    `cache=False` no file is read or left behind. `cpu` names an older CPU than this one, for a
+    program that will be saved.
     """
-    request = Request.of(entry, backend, threads, dims, state=state)
+    request = Request.of(entry, backend, threads, dims, _runnable(Target.named(cpu)), state)
     with Observer.on_terminal(_QUIET_SECONDS) as observer:
         return program_for(Source.of(source), request, cache, observer)
 
 
 def program_for(source: Source, request: Request, use_cache: bool, observer: Observer) -> Program:
+    return build_for(source, request, use_cache, observer).program()
+
+
+def build_for(source: Source, request: Request, use_cache: bool, observer: Observer) -> Build:
     cache, start = Cache.of_user() if use_cache else None, time.perf_counter()
     threads = request.target.threads
     with COMPILING:
@@ -70,7 +77,7 @@ def program_for(source: Source, request: Request, use_cache: bool, observer: Obs
             artifact, external_files = build(source, tuned, observer)
             if cached:
                 cached.save(artifact, external_files)
-        return Build(artifact, request, cache, cached).program()
+        return Build(artifact, request, cache, cached)
 
 
 @dataclass
@@ -97,6 +104,13 @@ class Build:
         with COMPILING:
             return self.cached.variant(self.artifact, variant, build) if self.cached else build()
 
+    def save(self, path: Path, prefix: str | None = None) -> str:
+        """Writes a shared library, and returns its header."""
+        from .shared_library import write_library
+
+        with COMPILING:
+            return write_library(self.artifact, self.request.target, path, prefix)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (compiler_digest(), self.artifact, self.request, bool(self.cache))
 
@@ -104,15 +118,18 @@ class Build:
 def _unpickled(compiler: str, artifact: Artifact, request: Request, use_cache: bool) -> Build:
     if compiler != compiler_digest():
         raise Error("the program was pickled by another version of abut or of what it depends on")
-    host, target = Target.host(), request.target
-    if host.triple != target.triple or not set(host.features) >= set(target.features):
-        raise Error(
-            f"the program was compiled for {target.cpu}, which this CPU cannot stand in for"
-        )
+    _runnable(request.target)
     weights = aligned_bytes(len(artifact.weights))
     weights[:] = artifact.weights
     cache = Cache.of_user() if use_cache else None
     return Build(replace(artifact, weights=weights), request, cache, None)
+
+
+def _runnable(target: Target) -> Target:
+    host = Target.host()
+    if host.triple != target.triple or not set(host.features) >= set(target.features):
+        raise Error(f"the program is for {target.cpu}, which this CPU cannot stand in for")
+    return target
 
 
 def _build_support() -> bytes:

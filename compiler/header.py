@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..backend.kernels.target import Target
-from ..core.diagnostics import Diagnostic
+from ..core.diagnostics import Diagnostic, Error
 from ..core.dtypes import BY_NUMPY_NAME
 from ..core.signature import Parameter, Signature, Word
 from ..runtime.arrays import describe
@@ -41,7 +42,7 @@ class CFunction:
     """If set, it only measures, and stores these through its last parameter."""
 
     def declaration(self, prefix: str) -> str:
-        parameters = ",\n    ".join(f"{p.type}{p.name}" for p in self.parameters)
+        parameters = ",\n    ".join(f"{p.type}{p.name}" for p in self.parameters) or "void"
         comment = "\n   ".join(textwrap.wrap(self.comment, 94))
         return f"/* {comment} */\nint {prefix}_{self.stem}(\n    {parameters});"
 
@@ -50,7 +51,15 @@ def _c_type(parameter: Parameter) -> str:
     return BY_NUMPY_NAME[parameter.dtype.name].c
 
 
+def default_prefix(path: Path) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", path.stem, flags=re.ASCII)
+
+
 def c_functions(signature: Signature, prefix: str) -> list[CFunction]:
+    if not re.fullmatch(r"[A-Za-z_]\w*", prefix, re.ASCII):
+        raise Error(f"the prefix {prefix!r} is not a C identifier")
+    if signature.may_write_arguments:
+        raise Error("code for C needs a function on tensors, not on memrefs")
     arrays, sizing = [], []
     for i, each in enumerate(signature.arguments):
         pointer = CParameter(f"const {_c_type(each)} *", f"arg{i}", each.pointer)
@@ -58,11 +67,17 @@ def c_functions(signature: Signature, prefix: str) -> list[CFunction]:
         arrays += [pointer, *extents]
         sizing += [pointer] if each.is_scalar else extents
     for i, each in enumerate(signature.results):
-        arrays.append(CParameter(f"{_c_type(each)} *", f"result{i}", each.pointer))
+        if each.is_late:
+            arrays.append(CParameter(f"{_c_type(each)} **", f"result{i}"))
+            arrays.append(CParameter("int64_t *", f"result{i}_extents"))
+        else:
+            arrays.append(CParameter(f"{_c_type(each)} *", f"result{i}", each.pointer))
     threads = CParameter("int64_t ", "threads", Word.THREADS)
     stream = [CParameter(f"struct {prefix}_stream *", "stream")] if signature.states else []
     written = tuple(
-        Written(r.extents.get(d), n or 0) for r in signature.results for d, n in enumerate(r.shape)
+        Written(None if each.is_late else each.extents.get(d), -1 if n is None else n)
+        for each in signature.results
+        for d, n in enumerate(each.shape)
     )
     result_extents = CFunction(
         "result_extents",
@@ -70,8 +85,16 @@ def c_functions(signature: Signature, prefix: str) -> list[CFunction]:
         [*stream, *sizing, CParameter("int64_t *", "extents")],
         written,
     )
+    common = [result_extents, CFunction("check_cpu", "Fails if the CPU lacks a feature.", [])]
+    if any(each.is_late for each in signature.results):
+        comment = (
+            "The shape of a result whose type is `**` depends on data, and its dynamic extents"
+            " measure as -1. A call that succeeds stores its address and all its extents. This"
+            " function frees it."
+        )
+        common.append(CFunction("result_free", comment, [CParameter("void *", "result")]))
     if stream:
-        return [*_stream_functions(stream[0], [*arrays, threads]), result_extents]
+        return [*_stream_functions(stream[0], [*arrays, threads]), *common]
     return [
         CFunction(
             "run",
@@ -85,7 +108,7 @@ def c_functions(signature: Signature, prefix: str) -> list[CFunction]:
             [*sizing, CParameter("int64_t *", "bytes")],
             (Written(Word.WORKSPACE_BYTES),),
         ),
-        result_extents,
+        *common,
     ]
 
 
@@ -120,6 +143,16 @@ def _stream_functions(stream: CParameter, step: list[CParameter]) -> list[CFunct
             "step",
             f"{_ARRAYS} A step that fails leaves the states as they were. {_THREADS}",
             [stream, *step],
+        ),
+        CFunction(
+            "step_begin",
+            "Computes a step, but changes no state yet. The stream's next call must be step_end.",
+            [stream, *step],
+        ),
+        CFunction(
+            "step_end",
+            "Keeps the step that was begun, unless that failed or `keeps` is 0.",
+            [stream, CParameter("int64_t ", "keeps")],
         ),
         CFunction(
             "state_extents",
@@ -166,15 +199,17 @@ def header_text(
     ]
     needs = " ".join(target.features) or "no extension"
     features = textwrap.wrap(f"a CPU like {target.cpu}: {target.architecture} with {needs}.", 80)
+    is_static = signature.workspace_bytes is not None and not states
     messages = ["success", *map(_message, signature.failures)]
     lines = [
-        f"/* Generated by abut-compile from {_c_string(Path(source).name)}.\n",
-        "   The object needs " + "\n   ".join(features),
+        f"/* Generated by abut from {_c_string(Path(source).name)}.\n",
+        "   The code needs " + "\n   ".join(features),
         "   Link it with -lm -lpthread. A function returns 0, or the number of a failed check.\n",
         *arrays,
         "*/",
         f"#ifndef ABUT_{prefix}_H\n#define ABUT_{prefix}_H\n\n#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
+        *[f"#define {prefix.upper()}_WORKSPACE_BYTES {signature.workspace_bytes}\n"] * is_static,
         *[f"struct {prefix}_stream;\n"] * bool(states),
         *(function.declaration(prefix) + "\n" for function in functions),
         f"static inline const char *{prefix}_status_message(int status) {{",

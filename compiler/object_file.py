@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from ..backend.lowering import make_standalone
-from ..backend.machine_code import object_code
+from ..backend.machine_code import emit, translate
 from ..backend.memory.store import Store
+from ..backend.support.support import support_module, template
 from ..backend.upstream import is_definition, link
-from ..bridge.mlir import ir, ops_named
+from ..bridge.mlir import ir, ops_named, run_passes
 from ..core.diagnostics import Error
-from ..core.signature import ENTRY, Signature
+from ..core.signature import CACHE_LINE, ENTRY, WEIGHTS
 from ..core.source import Source
 from .api import COMPILING
 from .building import bufferized
@@ -18,40 +18,54 @@ from .header import c_functions, header_text
 from .request import Observer, Request
 from .wrappers import wrappers
 
+_MAX_WEIGHT_BYTES = 2**31 - 2**27
+"""Code must reach all the data of a static program with 32-bit offsets."""
+_MARK = "\x00abut.weights\x00\x01\x02\x03"
+
 
 def compile_object(
-    source: Source, request: Request, prefix: str, observer: Observer
-) -> tuple[bytes, str]:
-    """The object file and its header. Every exported name holds `prefix`."""
-    if not re.fullmatch(r"[A-Za-z_]\w*", prefix, re.ASCII):
-        raise Error(f"the prefix {prefix!r} is not a C identifier")
+    source: Source, request: Request, prefix: str, observer: Observer, has_pool: bool = True
+) -> tuple[bytearray, str]:
+    """Returns the object file and its header. Every exported name starts with `prefix`."""
+    target = request.target
     with COMPILING, (program := bufferized(source, request, observer)).unit.active():
-        if program.may_write_arguments:
-            raise Error("an object file needs a function on tensors, not on memrefs")
         generator, store = program.generator(request), Store()
         with program.unit.timed("abut-codegen"):
-            (signature,) = generator.generate([ENTRY], store)
-            _refuse_late_results(signature)
+            module, (signature,) = generator.module, generator.generate([ENTRY], store)
+            signature.may_write_arguments = program.may_write_arguments
             functions = c_functions(signature, prefix)
-            make_standalone(
-                generator.module, store.contents(), request.target, bool(signature.states)
-            )
-            link(generator.module, wrappers(functions, prefix, signature, request.target))
-            _hide_all_but(generator.module, {f"{prefix}_{each.stem}" for each in functions})
+            link(module, support_module(target, bool(signature.states)))
+            if not has_pool:
+                link(module, template(target, "single_thread.mlir"))
+            link(module, wrappers(functions, prefix, signature, target))
+            _keep_only(module, {f"{prefix}_{each.stem}" for each in functions})
         with program.unit.timed("llvm"):
-            code = object_code(generator.module, request.target, generator.has_plain_loops)
-    return code, header_text(signature, functions, prefix, source.name, request.target)
+            weights = store.contents()
+            text = _with_room_for_weights(translate(module, target), weights.size)
+            code = bytearray(emit(text, target, generator.has_plain_loops))
+    if (start := code.find(_MARK.encode())) >= 0:
+        code[start : start + weights.size] = weights.data
+    return code, header_text(signature, functions, prefix, source.name, target)
 
 
-def _refuse_late_results(signature: Signature) -> None:
-    for i, result in enumerate(signature.results):
-        if result.is_late:
-            message = f"the shape of result {i} depends on data, so C code cannot allocate it"
-            raise Error(message, result.position)
+def _with_room_for_weights(text: str, size: int) -> str:
+    """As text the weights would take three times their size, so they go into the object later."""
+    if size > _MAX_WEIGHT_BYTES:
+        raise Error(f"the weights have {size} bytes, too many for an object; write a .so instead")
+    head, tail = f"[{len(_MARK)} x i8]", f"[{size} x i8]"
+    mark = "".join(f"\\{byte:02x}" for byte in _MARK.encode())
+    value = f'<{{ {head}, {tail} }}> <{{ {head} c"{mark}", {tail} zeroinitializer }}>'
+    room = f"@{WEIGHTS} = internal externally_initialized constant {value}, align {CACHE_LINE}"
+    return re.sub(rf"(?m)^@{WEIGHTS} = .*", lambda _: room, text)
 
 
-def _hide_all_but(module: ir.Module, exported: set[str]) -> None:
-    """So that any number of objects link into one program."""
+def _keep_only(module: ir.Module, exported: set[str]) -> None:
+    """Hides all other names, so that several objects link together, and drops what none needs."""
     for op in ops_named(module, "llvm.func", "llvm.mlir.global"):
-        if is_definition(op) and op.attributes["sym_name"].value not in exported:
+        name = op.attributes["sym_name"].value
+        # Only LLVM's own code calls the functions whose names start so.
+        if name not in exported and not name.startswith("__"):
+            op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        if name not in exported and is_definition(op):
             op.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+    run_passes(module, "symbol-dce")

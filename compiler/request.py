@@ -13,10 +13,9 @@ from numbers import Integral
 from ..backend.kernels.target import Target
 from ..core.diagnostics import Error
 from ..core.pairing import Pairs, pairs_of
-from ..core.threads import usable_cpus
+from ..core.threads import thread_count
 from .backends import Backend, backend_named
 
-_MAX_THREADS = 1024
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -38,8 +37,6 @@ class Request:
         target: Target | None = None,
         state: object = None,
     ) -> Request:
-        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MAX_THREADS):
-            raise Error(f"threads is {threads!r}, but must be an int from 1 to {_MAX_THREADS}")
         if not isinstance(dims := {} if dims is None else dims, Mapping):
             raise Error(f"dims is {dims!r}, but must map the names of extents to sizes")
         for name, size in dims.items():
@@ -48,7 +45,7 @@ class Request:
         return Request(
             entry,
             backend_named(backend),
-            (target or Target.host()).for_threads(threads or usable_cpus()),
+            (target or Target.host()).for_threads(thread_count(threads)),
             {name: int(size) for name, size in dims.items()},
             pairs_of(state),
             check=bool(os.environ.get("ABUT_CHECK_BUFFERS")),

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.diagnostics import Error
-from ..core.source import OnnxBytes, Source
+from ..core.source import IN_MEMORY, OnnxBytes, Source
 from ..runtime.ports import Port, refuse_unknown
 from .api import compile
 
@@ -49,7 +49,7 @@ class InferenceSession:
         self._options = sess_options
         self.set_providers(providers)
         if self._model_bytes is not None:
-            source = Source("<bytes>", OnnxBytes(self._model_bytes))
+            source = Source(IN_MEMORY, OnnxBytes(self._model_bytes))
         else:
             source = Source.from_file(Path(str(self._model_path)), is_onnx=True)
         self._check_options()

@@ -94,6 +94,9 @@ class _Wrapper(FrameCode):
 
     def text(self, prefix: str, attributes: str) -> str:
         writers = {
+            "check_cpu": self._check_cpu,
+            "result_free": self._free_result,
+            "step_end": lambda: self._end_step(self.compare(Poly.of("keeps"), "ne", 0)),
             "stream_new": self._new,
             "stream_free": self._free,
             "stream_fork": self._fork,
@@ -134,6 +137,9 @@ class _Wrapper(FrameCode):
             with self.leaving_if(self.compare(is_set, "eq", 0), self.failures.memory):
                 self._free_frame(frame)
         self.store(frame, "made", POINTER)
+
+    def _free_result(self) -> None:
+        self.call("free", ("result", POINTER))
 
     def _free(self) -> None:
         with self.when(self.compare(self.address(FRAME), "ne", 0)):
@@ -212,14 +218,18 @@ class _Wrapper(FrameCode):
             if each.word is not None:
                 self.store(each.name, self.word(each.word), self.types[each.name])
         for word in (word for each in signature.arguments for word in each.extents.values()):
-            self.leave_if(self.compare(self[word], "slt", 0), self.failures.negative)
+            with self.leaving_if(self.compare(self[word], "slt", 0), self.failures.negative):
+                self[Word.STATUS] = self.failures.negative
         for key in (each for each in signature.arguments if each.is_key):
             self._draw_unless_given(key.pointer)
         if signature.states and written is None:
-            self._step()
+            self._begin_step()
+            if self.function.stem == "step":
+                self._end_step(self.constant(1, "i1"))
         else:
             self._enter(only_measures=written is not None)
-            self.call("abut_close", THE_FRAME)
+            if signature.uses_heap or signature.states:
+                self.call("abut_close", THE_FRAME)
         for i, (word, constant) in enumerate(written or ()):
             place = self.address(self.function.parameters[-1].name) + WORD * i
             self.poke(place, constant if word is None else self[word])
@@ -229,23 +239,50 @@ class _Wrapper(FrameCode):
         with self.when(self.compare(self[key], "eq", 0)):
             self[key] = place = self.variable(0)
             error = self.ask("getentropy", place, WORD, result="i32")
-            self.leave_if(self.compare(error, "ne", 0), self.failures.no_entropy)
+            with self.leaving_if(self.compare(error, "ne", 0), self.failures.no_entropy):
+                self[Word.STATUS] = self.failures.no_entropy
 
     def _enter(self, only_measures: bool) -> None:
         self[Word.STATUS], self[Word.MEASURE] = 0, int(only_measures)
         self.call(ENTRY, THE_FRAME)
+        if not only_measures:
+            self._copy_late_results()
 
-    def _step(self) -> None:
+    def _copy_late_results(self) -> None:
+        """Their blocks belong to the frame, so the caller gets copies: all of them, or none."""
+        late = {f"result{i}": r for i, r in enumerate(self.signature.results) if r.is_late}
+        for name, result in late.items():
+            self.poke(self.address(name), 0)
+            with self.when(self.compare(self[Word.STATUS], "eq", 0)):
+                size = Poly.of(result.dtype.itemsize)
+                for d, static in enumerate(result.shape):
+                    extent = self[result.extents[d]] if static is None else Poly.of(static)
+                    self.poke(self.address(f"{name}_extents") + WORD * d, extent)
+                    size *= extent
+                copy = self.address(self.call("malloc", size + 1, result=POINTER))
+                self.poke(self.address(name), copy)
+                is_made = self.compare(copy, "ne", 0)
+                self[Word.STATUS] = self.select(is_made, 0, self.failures.memory)
+                with self.when(is_made):
+                    self.copy(copy, self[result.pointer], size)
+        for name in late:
+            with self.when(self.compare(self[Word.STATUS], "ne", 0)):
+                self.call("free", (self.at(self.peek(self.address(name))), POINTER))
+                self.poke(self.address(name), 0)
+
+    def _begin_step(self) -> None:
         with self._each_lender() as lender, self.when(self.compare(self[Word.LENDER], "eq", 0)):
             self[Word.LENDER] = self.select(self._borrows(lender), lender, 0)
-        lender = self[Word.LENDER]
         self._enter(only_measures=True)
         with self.when(self.compare(self[Word.STATUS], "eq", 0)):
             workspace = self.ask("abut_allocate", THE_FRAME, self[Word.WORKSPACE_BYTES])
             self[Word.WORKSPACE], self[Word.STATUS] = workspace, self.failures.memory
             with self.when(self.compare(workspace, "ne", 0)):
                 self._enter(only_measures=False)
-        with self.when(self.compare(self[Word.STATUS], "eq", 0)):
+
+    def _end_step(self, keeps: str) -> None:
+        lender = self[Word.LENDER]
+        with self.when(self.all_of(keeps, self.compare(self[Word.STATUS], "eq", 0))):
             self.call("abut_commit", THE_FRAME)
         # A step that was committed has left nothing to undo.
         for name in ("abut_undo", "abut_close"):

@@ -14,6 +14,8 @@ from .limits import MAX_FILE_BYTES
 
 _SUFFIXES = (".mlir", ".mlirbc", ".onnx", ".pt2")
 _BYTECODE_MAGIC = b"ML\xefR"
+IN_MEMORY = "<model>.onnx"
+"""The name of an ONNX model without a file. Positions name their nodes by this suffix."""
 _ONNX_START = b"\x08"
 """A model starts with the tag of its IR version, which no text does."""
 _PORTABLE_ARTIFACT = re.compile(_BYTECODE_MAGIC + rb".StableHLO_v", re.DOTALL)
@@ -54,8 +56,8 @@ class Source:
         if _is_a(program, "torch.export", "ExportedProgram"):
             return Source("<exported program>", program)
         if _is_a(program, "onnx", "ModelProto"):
-            _check_size(program.ByteSize(), "<model>")
-            return Source("<model>", OnnxBytes(program.SerializeToString()))
+            _check_size(program.ByteSize(), IN_MEMORY)
+            return Source(IN_MEMORY, OnnxBytes(program.SerializeToString()))
         if _is_a(program, "jax.stages", "Lowered"):
             return Source("<lowered>", program.as_text(debug_info=True))
         if _is_a(program, "jax.export", "Exported"):
@@ -95,7 +97,7 @@ class Source:
     def from_bytes(data: bytes, name: str) -> Source:
         _check_size(len(data), name)
         if data.startswith(_ONNX_START):
-            return Source(name, OnnxBytes(data))
+            return Source(IN_MEMORY if name == "<bytes>" else name, OnnxBytes(data))
         if data.startswith(_BYTECODE_MAGIC):
             return Source(name, data)
         try:

@@ -8,6 +8,16 @@ from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
+from .diagnostics import Error
+
+_MAX_THREADS = 1024
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MAX_THREADS):
+        raise Error(f"threads is {threads!r}, but must be an int from 1 to {_MAX_THREADS}")
+    return threads or usable_cpus()
+
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """The CPUs that the process may run on, or fewer if its container has a CPU quota."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.explanation import Explanation
+from ..core.serialization import decode
 from ..core.signature import Signature
 
 
@@ -40,3 +42,8 @@ class Artifact:
     @property
     def renamed_files(self) -> dict[str, str]:
         return {self.compiled_name: self.source_name}
+
+    def explained(self) -> Explanation:
+        arena = self.executable.signature.workspace_bytes, self.executable.signature.live_bytes
+        decisions, carried, buffers, formulas = decode(self.explanation, self.renamed_files)
+        return Explanation(decisions, carried, buffers, formulas, *arena)

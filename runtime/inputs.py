@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.diagnostics import Error
-from ..core.signature import Parameter
+from ..core.signature import Parameter, Signature, State
 from . import arrays, ports
 from .arrays import Array
 
@@ -43,3 +43,27 @@ class Inputs:
             key = int.from_bytes(os.urandom(8)) if key is None else int(key)
             given.append(np.array(key % 2**64, np.uint64))
         return given
+
+
+class Interface:
+    """What a plain call and a step take and give. A plain call also passes the states."""
+
+    def __init__(self, signature: Signature):
+        returned = (state for state in signature.states if state.is_returned)
+        self.returned = sorted(returned, key=lambda each: each.positions[1])
+        parameters = _with_states(signature.arguments, signature.states, 0)
+        self.results = _with_states(signature.results, self.returned, 1)
+        self.inputs = ports.ports([each for each in parameters if not each.is_key], "in")
+        self.outputs = ports.ports(self.results, "out")
+        names, states = [port.name for port in self.inputs], {s.name for s in signature.states}
+        self.of_call = Inputs(f"@{signature.name}", parameters, names)
+        others = [name for name in names if name not in states]
+        self.of_step = Inputs(f"a step of @{signature.name}", signature.arguments, others)
+
+
+def _with_states(others: list[Parameter], states: list[State], side: int) -> list[Parameter]:
+    """The arguments, or on side 1 the results, of a plain call."""
+    parameters = list(others)
+    for state in sorted(states, key=lambda each: each.positions[side]):
+        parameters.insert(state.positions[side], (state.argument, state.result)[side])
+    return parameters

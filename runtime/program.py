@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,13 +12,12 @@ import numpy as np
 from ..core.diagnostics import Error
 from ..core.explanation import Explanation
 from ..core.formulas import Shapes
-from ..core.serialization import decode
-from ..core.signature import Parameter, Spacing, State, Variant
-from . import aliasing, arrays, ports
+from ..core.signature import Spacing, Variant
+from . import aliasing, arrays
 from .arrays import Array
 from .artifact import Artifact, Executable
 from .calls import Allocator, Caller
-from .inputs import Inputs
+from .inputs import Interface
 from .linking import Linker
 from .profile import Profile, measure
 from .stream import Stream
@@ -34,6 +35,8 @@ class Compiled(Protocol):
 
     def program(self) -> Program: ...
 
+    def save(self, path: Path) -> str: ...
+
 
 class Program:
     """A compiled function. It never writes to its arguments, and any thread may call it."""
@@ -43,17 +46,11 @@ class Program:
         self._artifact = artifact = compiled.artifact
         self._plain = Caller(artifact.executable, artifact.weights, threads, linker)
         self._variants: dict[Variant, Caller | None] = {}
-        self._signature = signature = self._plain.signature
-        self._parameters = _with_states(signature.arguments, signature.states, 0)
-        self._returned = [state for state in signature.states if state.is_returned]
-        self._results = _with_states(signature.results, self._returned, 1)
-        self.inputs = ports.ports([each for each in self._parameters if not each.is_key], "in")
+        self._signature = self._plain.signature
+        self._interface = interface = Interface(self._signature)
+        self.inputs = interface.inputs
         """The `name`, `dtype` and `shape` of each argument."""
-        self.outputs = ports.ports(self._results, "out")
-        names, states = [port.name for port in self.inputs], {s.name for s in signature.states}
-        self._inputs = Inputs(f"@{signature.name}", self._parameters, names)
-        others = [name for name in names if name not in states]
-        self._step_inputs = Inputs(f"a step of @{signature.name}", signature.arguments, others)
+        self.outputs = interface.outputs
 
     def __call__(self, *arguments: Any, out: Any = None, key: int | None = None) -> Any:
         """Returns one array, or a tuple of them. The arguments may be one mapping from names.
@@ -81,7 +78,7 @@ class Program:
         """
         if not self._signature.states:
             raise Error("a stream needs state: give `state=` to compile, or `--state` to a tool")
-        stream = Stream(self._plain, self._step_inputs)
+        stream = Stream(self._plain, self._interface.of_step)
         stream.state._start_from({} if initial is None else initial)
         return stream
 
@@ -93,9 +90,9 @@ class Program:
         `shapes` has one entry for each argument; a static one may be None. Fill the arguments,
         then call `program(*arguments, out=results)`.
         """
-        parameters = self._inputs.parameters
+        parameters = self._interface.of_call.parameters
         shapes = [None] * len(parameters) if shapes is None else shapes
-        self._inputs.check_count(len(shapes), "shapes")
+        self._interface.of_call.check_count(len(shapes), "shapes")
         self._refuse_late_results()
         blanks = [
             arrays.blank(shape, parameter, f"argument {i}")
@@ -104,7 +101,7 @@ class Program:
         given = self._accept(blanks, None)
         if self._signature.states:
             return [each.copy() for each in blanks], list(map(np.zeros_like, self._call(given)))
-        pairs = zip(self._plain.result_shapes(given), self._results, strict=True)
+        pairs = zip(self._plain.result_shapes(given), self._interface.results, strict=True)
         results = [arrays.zeros(shape, each.dtype, "a result") for shape, each in pairs]
         arguments = [
             aliasing.allocate_argument(self._signature, i, given, results)
@@ -117,11 +114,12 @@ class Program:
 
         With `shapes`, as for `allocate` or as a mapping from names, dynamic sizes are counted too.
         """
-        artifact = self._artifact
-        arena = self._signature.workspace_bytes, self._signature.live_bytes
-        decisions, carried, buffers, formulas = decode(artifact.explanation, artifact.renamed_files)
-        explanation = Explanation(decisions, carried, buffers, formulas, *arena)
+        explanation = self._artifact.explained()
         return explanation if shapes is None else explanation.for_shapes(shapes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one shared library, which `abut.load` and C can use without the compiler."""
+        self._compiled.save(Path(path))
 
     def profile(self, *arguments: Any, key: int | None = None) -> Profile:
         """Calls the program twice, and times each kernel of the second call."""
@@ -140,7 +138,7 @@ class Program:
             return self._plain(list(map(arrays.contiguous, given)))
         stream, others = self._stream_from(given)
         results = stream._step(others)
-        for state in sorted(self._returned, key=lambda each: each.positions[1]):
+        for state in self._interface.returned:
             results.insert(state.positions[1], stream.state[state.name])
         return results
 
@@ -158,18 +156,18 @@ class Program:
                 raise Error(message, parameter.position)
 
     def _accept(self, arguments: Sequence[Any], key: int | None) -> list[Array]:
-        given = self._inputs.accept(arguments, key)
+        given = self._interface.of_call.accept(arguments, key)
         return [array.copy() for array in given] if self._signature.may_write_arguments else given
 
     def _call_into(self, given: list[Array], out: list[Any]) -> list[Any]:
         signature = self._signature
         self._refuse_late_results()
-        if len(out) != (count := len(self._results)):
+        if len(out) != (count := len(self._interface.results)):
             raise Error(f"`out` has {len(out)} arrays, but there are {count} results")
         results = self._call(given) if signature.states else []
         shapes = [each.shape for each in results] or self._plain.result_shapes(given)
         targets = [
-            arrays.accept_target(out[j], self._results[j], shape, f"out[{j}]")
+            arrays.accept_target(out[j], self._interface.results[j], shape, f"out[{j}]")
             for j, shape in enumerate(shapes)
         ]
         if not results:
@@ -198,11 +196,3 @@ class Program:
             weights = self._artifact.weights
             self._variants[variant] = made and Caller(made, weights, self._threads, self._linker)
         return self._variants.get(variant)
-
-
-def _with_states(others: list[Parameter], states: list[State], side: int) -> list[Parameter]:
-    """The arguments, or on side 1 the results, of a plain call."""
-    parameters = list(others)
-    for state in sorted(states, key=lambda each: each.positions[side]):
-        parameters.insert(state.positions[side], (state.argument, state.result)[side])
-    return parameters

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import threading
 import weakref
@@ -16,6 +15,7 @@ from ..core.signature import EDIT_MESSAGES, State, Word
 from . import arrays
 from .arrays import Array, address
 from .calls import Caller, Shape
+from .edits import StateShapes, kept_length, row_numbers
 from .inputs import Inputs
 from .profile import Profile, measure
 
@@ -122,17 +122,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_give_up_busy_streams)
 
 
-class StateShapes(dict[Any, Shape]):
-    """The shape of each state by its name. The position of its input finds it too."""
-
-    def __init__(self, states: States):
-        super().__init__({name: states._shape(state) for name, state in states._named.items()})
-        self._names = {key: state.name for key, state in states._keyed.items()}
-
-    def __missing__(self, key: int) -> Shape:
-        return self[self._names[key]]
-
-
 class Stream:
     """Call it with the inputs that are no state. It returns the outputs that are none.
 
@@ -151,7 +140,8 @@ class Stream:
         """The shape that each state has now. No state is copied."""
         with self._states._lock:
             self._states._check_idle()
-            return StateShapes(self._states)
+            states = self._caller.signature.states
+            return StateShapes(states, map(self._states._shape, states))
 
     def __call__(self, *arguments: Any, key: int | None = None) -> Any:
         results = self._step(self._inputs.accept(arguments, key))
@@ -159,23 +149,11 @@ class Stream:
 
     def truncate(self, length: int) -> None:
         """Keeps the first `length` positions of each state that grows."""
-        try:
-            length = operator.index(length)
-        except TypeError:
-            raise Error(f"cannot keep {length!r} positions, which is no integer") from None
-        if not 0 <= length < 2**63:
-            raise Error(f"cannot keep {length} positions")
-        self._states._edit(self._caller.linker.truncate, length)
+        self._states._edit(self._caller.linker.truncate, kept_length(length))
 
     def select(self, rows: Sequence[int] | Array) -> None:
         """Replaces each state by `state[rows]`, which reorders, repeats or drops its rows."""
-        try:
-            given = np.asarray(rows)
-        except ValueError:
-            given = np.empty(())
-        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-            raise Error(f"rows is {rows!r}, but must be a sequence of row numbers")
-        numbers = given.astype(np.int64)
+        numbers = row_numbers(rows)
         self._states._edit(self._caller.linker.select, address(numbers), len(numbers))
 
     def fork(self) -> Stream:

@@ -17,7 +17,7 @@ from ..runtime.program import Program
 
 
 def parameters_of(program: Program) -> tuple[list[Parameter], list[Parameter]]:
-    return program._inputs.parameters, program._results
+    return program._interface.of_call.parameters, program._interface.results
 
 
 def state_positions(program: Program) -> dict[int, int | None]:

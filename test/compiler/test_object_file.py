@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from abut.tools.compile import main
-from calling import ADD_AND_JOIN, DATA_DEPENDENT, add_and_join, needs_cc, numbers, run
+from calling import ADD_AND_JOIN, add_and_join, needs_cc, numbers, run
 from numpy.testing import assert_allclose, assert_array_equal
 
 LAYER = """
@@ -36,12 +36,12 @@ def compile_object(folder, name, source, file=None):
     return main([str(path), "-o", str(folder / f"{name}.o")])
 
 
-def run_c(folder, models, body):
+def run_c(folder, models, body, flags=()):
     includes = ["<stdio.h>", "<stdlib.h>", *(f'"{name}.h"' for name in models)]
     lines = [*(f"#include {each}" for each in includes), f"int main(void) {{{body}\nreturn 0; }}\n"]
     (folder / "main.c").write_text("\n".join(lines))
     objects = [f"{name}.o" for name in models]
-    run("cc", *STRICT, "main.c", *objects, "-lm", "-lpthread", cwd=folder)
+    run("cc", *STRICT, "main.c", *objects, "-lm", "-lpthread", *flags, cwd=folder)
     return run(folder / "a.out", cwd=folder).stdout.splitlines()
 
 
@@ -104,8 +104,8 @@ def test_a_failed_check_is_a_status_with_a_message(folder):
 
 def test_an_object_exports_its_prefix_and_needs_only_the_c_library(folder):
     exported = run("nm", "--defined-only", "-g", folder / "layer.o").stdout.split()[2::3]
-    names = {name.removeprefix("_mlir_") for name in exported}
-    assert names == {"layer_result_extents", "layer_run", "layer_workspace_size"}
+    stems = ("check_cpu", "result_extents", "run", "workspace_size")
+    assert exported == [f"layer_{stem}" for stem in stems]
     only_libc = ("-shared", "-nodefaultlibs", "-Wl,--no-undefined", "-lc", "-lm", "-lpthread")
     run("cc", "layer.o", "join.o", *only_libc, "-o", "models.so", cwd=folder)
     assert f": {platform.machine()} with " in (folder / "layer.h").read_text()
@@ -123,10 +123,38 @@ def test_names_stay_text(tmp_path):
     assert run_c(tmp_path, ["2-odd"], body) == [message]
 
 
-def test_a_shape_that_depends_on_data_is_refused(tmp_path, capsys):
-    assert compile_object(tmp_path, "late", DATA_DEPENDENT) == 1
-    assert "late.mlir:2:1: error: the shape of result 0 depends on data" in capsys.readouterr().err
-    assert [path.name for path in tmp_path.iterdir()] == ["late.mlir"]
+def test_an_object_links_statically(folder):
+    body = """
+      float x[] = {1, 2}, y[4];
+      if (join_run(x, 1, 2, x, 1, 2, y, NULL, 2)) return 1;
+      printf("%g %g", y[1], y[3]);"""
+    assert run_c(folder, ["join", "layer"], body, ["-static"]) == ["4 2"]
+
+
+def test_a_static_program_for_one_thread_needs_no_pool_and_no_heap(tmp_path):
+    (source := tmp_path / "net.mlir").write_text("""!t = tensor<96x96xf32>
+      func.func @main(%x: !t) -> !t {
+        %zeros = abut.zeros : () -> !t
+        %square = linalg.matmul ins(%x, %x : !t, !t) outs(%zeros : !t) -> !t
+        %cube = linalg.matmul ins(%square, %x : !t, !t) outs(%zeros : !t) -> !t
+        return %cube : !t
+      }""")
+    assert main([str(source), "--threads", "1", "-o", str(tmp_path / "net.o")]) == 0
+    needed = set(run("nm", "-u", tmp_path / "net.o").stdout.split()[1::2])
+    assert needed <= {"memcpy", "memset", "_GLOBAL_OFFSET_TABLE_"}
+    body = """
+      static float x[96 * 96], y[96 * 96], workspace[NET_WORKSPACE_BYTES / 4];
+      int64_t bytes;
+      for (int i = 0; i < 96 * 96; i++) x[i] = 1;
+      if (net_workspace_size(&bytes) || net_run(x, y, workspace, 1)) return 1;
+      printf("%d %g", bytes == sizeof workspace, y[96 * 96 - 1]);"""
+    assert run_c(tmp_path, ["net"], body) == [f"1 {96 * 96}"]
+
+
+def test_a_suffix_that_abut_does_not_write_is_an_error(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["-", "-o", str(tmp_path / "model.a")])
+    assert "-o must end in .o or .so" in capsys.readouterr().err
 
 
 def test_a_stream(tmp_path):
