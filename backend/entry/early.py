@@ -6,7 +6,7 @@ A caller can stop the function after that, to learn what it has to allocate.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ...bridge.mlir import create, defining_op, ir, ops_in, ops_named
 from ...core.polynomial import Poly
@@ -34,6 +34,12 @@ class Early:
     def knows(self, polys: Iterable[Poly]) -> bool:
         values = self.premises.splicer.values
         return all(self._has(values[name]) for poly in polys for name in poly.names)
+
+    def compute(self, code: HostCode, outputs: Sequence[tuple[str, object]]) -> list[ir.Value]:
+        """Adds code that uses only early values, so that its outputs are early too."""
+        values = self.premises.splicer.insert(code, self.end, outputs)
+        self._values.update(values)
+        return values
 
     def _has(self, value: ir.Value) -> bool:
         return value in self._values or value in self.boundary.inputs

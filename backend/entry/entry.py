@@ -24,7 +24,7 @@ from .argument_slots import find_slots
 from .boundary import Boundary
 from .early import Early
 from .host_code import HostCode
-from .launching import Launcher, Tables
+from .launching import Launcher, Tables, name_longest_blocks
 from .results import bind_results
 from .states import begin_step, log_overwrites
 
@@ -105,7 +105,8 @@ class EntryFunction:
 
     def schedule(self, scheduler: Scheduler) -> None:
         for segment, scope in zip(self.segments.found, self.scopes, strict=True):
-            segment.launches = scheduler.launches(segment.nests, scope.read_elsewhere)
+            segment.launches = scheduler.launches(segment.nests, scope)
+            name_longest_blocks(segment, self.early, self.options.target)
         self.storage = Storage(self.segments, self.early, self.heap, self.options.check)
         self.storage.plan_workspace(self.options.tune)
 

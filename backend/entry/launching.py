@@ -7,20 +7,26 @@ constant. Values that the function computes go into words of their own first.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from ...core.polynomial import ZERO, Poly
 from ...core.signature import Word
+from ..kernels.emit.blocks import NumberedBlocks, block_size
 from ..kernels.emit.code import FRAME, POINTER
 from ..kernels.emit.frame import read_word, write_word
 from ..kernels.emit.kernels import KernelEmitter
 from ..kernels.emit.lanes import Lanes
 from ..kernels.ir.buffers import ITEM_BYTES, Access, Buffer, Role
-from ..kernels.schedule.steps import Argument, Launch
+from ..kernels.ir.expressions import loads
+from ..kernels.ir.variables import NonNegative
+from ..kernels.schedule.steps import Argument, Launch, LaunchLoop
+from ..kernels.target import Target
 from ..memory.storage import Storage
 from ..memory.store import Store
 from ..nests.segments import Segment
 from .boundary import Boundary
+from .early import Early
 from .host_code import HostCode
 
 TABLE = "abut_launches"
@@ -59,20 +65,38 @@ class Launcher:
     def replace(self, segment: Segment) -> None:
         code, self._computed = HostCode(), {}
         Lanes(code, self.tables.kernels.target).evaluate(segment.checks)
-        last = {
-            b: launch
-            for launch in segment.launches
-            for b in launch.buffers
-            if self.storage.is_local(b)
-        }
-        for launch in segment.launches:
-            local = [buffer for buffer in dict.fromkeys(launch.buffers) if buffer in last]
+        groups = [list(g) for _, g in groupby(segment.launches, lambda x: id(x.loop or x))]
+        buffers = [dict.fromkeys(b for launch in group for b in launch.buffers) for group in groups]
+        last = {b: at for at, used in enumerate(buffers) for b in used if self.storage.is_local(b)}
+        for at, group in enumerate(groups):
+            local = [buffer for buffer in buffers[at] if buffer in last]
             for buffer in local:
                 self._allocate(code, buffer)
-            self._launch(code, launch)
-            for buffer in (buffer for buffer in local if last[buffer] is launch):
+            if loop := group[0].loop:
+                self._repeat(code, loop, group)
+            else:
+                self._launch(code, group[0])
+            for buffer in (buffer for buffer in local if last[buffer] == at):
                 self.storage.heap.free(code, read_word(code, self._on_heap[buffer]))
         self.boundary.premises.splicer.insert(code, segment.end)
+
+    def _repeat(self, code: HostCode, loop: LaunchLoop, launches: list[Launch]) -> None:
+        blocks = NumberedBlocks(loop.cuts, Lanes(code, self.tables.kernels.target))
+        known = dict(self._computed)
+        with code.loop(0, blocks.total) as number:
+            lanes = blocks.at(number)
+            for launch in launches:
+                arguments = {n: x.substitute(lanes.bound) for n, x in launch.arguments.items()}
+                gate = lanes.integer(launch.gate)
+                self._launch(code, replace(launch, arguments=arguments, gate=gate))
+                for define in launch.defines:
+                    for buffer in (each.access.buffer for each in loads([define.value])):
+                        word, offset = self.place(code, buffer)
+                        address = code.integer(read_word(code, word) + offset)
+                        lanes.stack[buffer] = code.convert("inttoptr", address, "i64", POINTER)
+                    lanes = lanes.at({define.name: Poly.of(*lanes.evaluate([define.value]))})
+        # The loop may not run at all.
+        self._computed = known
 
     def _allocate(self, code: HostCode, buffer: Buffer) -> None:
         if buffer not in self._on_heap:
@@ -122,6 +146,21 @@ class Launcher:
                 sizes, strides = (root or views[value]).sizes, (root and root.strides) or ()
                 array = code.as_memref(read_word(code, word) + offset, sizes, value.type, strides)
                 value.replace_all_uses_with(splicer.insert(code, value.owner, [array])[0])
+
+
+def name_longest_blocks(segment: Segment, early: Early, target: Target) -> None:
+    """Computes the longest block of each loop of launches, by which its buffers are sized."""
+    splicer = early.premises.splicer
+    for loop in filter(None, dict.fromkeys(launch.loop for launch in segment.launches)):
+        cuts, code = [cut for cut in loop.cuts if cut.longest != cut.block], HostCode()
+        sizes = [code.minimum(block_size(cut, Lanes(code, target)), cut.extent) for cut in cuts]
+        outputs = [(code.integer(size), "i64") for size in sizes]
+        is_early = early.knows(poly for cut in cuts for poly in (cut.extent, cut.share))
+        values = (
+            early.compute(code, outputs) if is_early else splicer.insert(code, segment.end, outputs)
+        )
+        for cut, value in zip(cuts, values, strict=True):
+            splicer.word(value, NonNegative, *cut.longest.names)
 
 
 def _address(code: HostCode, symbol: str) -> str:

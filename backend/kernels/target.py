@@ -63,6 +63,8 @@ class Target:
     """The most terms that a register block adds one after another. A very long sum takes half."""
     thin_rows: int = 4
     """Up to this many rows, a factor is read where it lies: packing it would cost more."""
+    block_bytes: int = 2 * MIB
+    """Of the scores of attention for each thread, which stay in the last-level cache."""
     winograd_channels: int = 16
     """With fewer on either side, the transforms cost more than they save."""
     winograd_pixels: int = 400

@@ -6,16 +6,15 @@ tasks if they are too little work for threads, and else none: it returns how man
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ....core.polynomial import ZERO, Poly
+from ....core.polynomial import Poly
 from ..ir.buffers import Access
-from ..ir.variables import Loops
 from ..schedule import steps as s
 from ..target import Target
 from . import microkernel, routines, sums, winograd
+from .blocks import NumberedBlocks, nested_blocks
 from .code import FRAME, POINTER, Code, Library, Typed
 from .lanes import Lanes
 from .sweeps import emit_sweep
@@ -40,20 +39,12 @@ class KernelEmitter:
 
     def _tasks(self, kernel: s.Kernel, lanes: Lanes) -> None:
         code, end = lanes.code, Poly.of("end")
-        blocks = [_block(cut, lanes) for cut in kernel.cuts]
-        counts = [code.ceiling(c.extent, b) for c, b in zip(kernel.cuts, blocks, strict=True)]
-        total = Poly.of(code.integer(Poly.product(counts)))
+        tasks = NumberedBlocks(kernel.cuts, lanes)
         is_large = code.compare(kernel.work, "sge", self.target.parallel_work)
         is_asked = code.compare(end, "slt", 0)
-        left = code.select(code.op("and", "i1", is_asked, is_large), total, 0)
-        with code.loop(Poly.of("begin"), code.select(is_asked, total - left, end)) as task:
-            bound: dict[str, Poly] = {}
-            numbered = list(zip(kernel.cuts, blocks, counts, strict=True))
-            for at, (cut, block, count) in reversed(list(enumerate(numbered))):
-                number = code.remainder(task, count) if at else task
-                task = code.quotient(task, count) if at else ZERO
-                bound |= _names(cut, number * block, block, lanes)
-            self._steps(kernel.steps, lanes.at(bound))
+        left = code.select(code.op("and", "i1", is_asked, is_large), tasks.total, 0)
+        with code.loop(Poly.of("begin"), code.select(is_asked, tasks.total - left, end)) as task:
+            self._steps(kernel.steps, tasks.at(task))
         if any(
             isinstance(step, s.RoutineCall) and step.routine == s.StreamingCopy()
             for step in kernel.steps
@@ -71,7 +62,7 @@ class KernelEmitter:
                     (value,) = lanes.at({}).evaluate([step.value])
                     lanes = lanes.at({step.name: Poly.of(value)})
                 case s.Blocks():
-                    with _blocks(step.cuts, lanes) as inner:
+                    with nested_blocks(step.cuts, lanes) as inner:
                         self._steps(step.steps, inner)
                 case s.Either():
                     condition = lanes.integer(step.condition)
@@ -113,33 +104,3 @@ class KernelEmitter:
 
 def _typed(arguments: Mapping[str, s.Argument]) -> list[Typed]:
     return [(n, POINTER if isinstance(each, Access) else "i64") for n, each in arguments.items()]
-
-
-def _block(cut: s.Cut, lanes: Lanes) -> Poly:
-    code, step = lanes.code, cut.multiple or 1
-    extent, block, share = map(lanes.integer, (cut.extent, cut.block, cut.share))
-    if share != 1 or step > 1:
-        block = code.maximum(code.quotient(block, code.maximum(share, 1) * step), 1) * step
-    if cut.multiple:
-        extent = code.maximum(extent, 1)
-        block = code.ceiling(extent, code.ceiling(extent, block) * step) * step
-    return block
-
-
-def _names(cut: s.Cut, start: Poly, block: Poly, lanes: Lanes) -> Loops:
-    code = lanes.code
-    start = start if start.constant is not None else Poly.of(code.integer(start))
-    if cut.length == cut.block:
-        return {cut.start_name: start}
-    length = code.minimum(lanes.integer(cut.extent) - start, block)
-    return {cut.start_name: start, cut.length_name: length}
-
-
-@contextmanager
-def _blocks(cuts: Sequence[s.Cut], lanes: Lanes) -> Iterator[Lanes]:
-    blocks, bound = [_block(cut, lanes) for cut in cuts], {}
-    with ExitStack() as stack:
-        for cut, block in zip(cuts, blocks, strict=True):
-            start = stack.enter_context(lanes.code.loop(0, lanes.integer(cut.extent), block))
-            bound |= _names(cut, start, block, lanes)
-        yield lanes.at(bound)

@@ -110,6 +110,10 @@ def evaluate(root: Expr, loops: Loops) -> Array:
     return values[root]
 
 
+def value_of(constant: Immediate) -> float:
+    return evaluate(constant, {}).item()
+
+
 def _indices(poly: Poly, loops: Loops) -> Array:
     shape = [size.estimate(0) if name in poly.names else 1 for name, size in loops.items()]
     total = np.full(shape, poly.without(loops).estimate(0))

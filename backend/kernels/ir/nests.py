@@ -192,6 +192,17 @@ def common_space(first: Nest, second: Nest) -> tuple[Nest, Nest] | None:
     return (_refine(first, sizes), _refine(second, sizes)) if sizes else None
 
 
+def with_common_outer_loops(nests: Sequence[tuple[Nest, int]]) -> tuple[list[Nest], Loops] | None:
+    """The nests, of which so many outer loops each are split to be the same, and those loops."""
+    sizes: list[Poly] | None = list(nests[0][0].sizes[: nests[0][1]])
+    for nest, count in nests:
+        sizes = sizes and _common_refinement(list(sizes), list(nest.sizes[:count]))
+    if not sizes:
+        return None
+    refined = [_refine(nest, [*sizes, *nest.sizes[count:]]) for nest, count in nests]
+    return refined, {parallel(d): size for d, size in enumerate(sizes)}
+
+
 def _common_refinement(a: list[Poly], b: list[Poly]) -> list[Poly] | None:
     sizes: list[Poly] = []
     while a and b:

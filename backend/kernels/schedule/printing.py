@@ -3,23 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 from ....core.polynomial import Poly
 from ..ir.printing import Printer, indent, spell
-from .steps import Argument, Blocks, Cut, Define, Either, Launch, Multiply, RoutineCall, Step, Sweep
+from .steps import (
+    Argument,
+    Blocks,
+    Cut,
+    Define,
+    Either,
+    Kernel,
+    Launch,
+    Multiply,
+    RoutineCall,
+    Step,
+    Sweep,
+)
 
 
 def print_launches(launches: Sequence[Launch], printer: Printer) -> list[str]:
     """Each launch, with the steps of its kernel where that first appears."""
-    lines, numbers = [], {}
-    for launch in launches:
-        kernel, is_new = launch.kernel, launch.kernel not in numbers
-        name = f"{kernel.kind}{numbers.setdefault(kernel, len(numbers))}"
-        gate = f" if {spell(launch.gate)} > 0" if launch.gate.constant is None else ""
-        lines.append(f"launch {name}({_arguments(launch.arguments, printer)}){gate}")
-        if is_new:
-            lines += indent([f"threads {_cuts(kernel.cuts)}", *_steps(kernel.steps, Printer())])
+    lines: list[str] = []
+    numbers: dict[Kernel, int] = {}
+    for loop, group in groupby(launches, lambda launch: launch.loop):
+        own = [line for launch in group for line in _launch(launch, numbers, printer)]
+        lines += [f"blocks {_cuts(loop.cuts)}", *indent(own)] if loop else own
     return lines
+
+
+def _launch(launch: Launch, numbers: dict[Kernel, int], printer: Printer) -> list[str]:
+    kernel, is_new = launch.kernel, launch.kernel not in numbers
+    name = f"{kernel.kind}{numbers.setdefault(kernel, len(numbers))}"
+    gate = f" if {spell(launch.gate)} > 0" if launch.gate.constant is None else ""
+    lines = [f"launch {name}({_arguments(launch.arguments, printer)}){gate}"]
+    if is_new:
+        lines += indent([f"threads {_cuts(kernel.cuts)}", *_steps(kernel.steps, Printer())])
+    return lines + _steps(launch.defines, printer)
 
 
 def _arguments(arguments: Mapping[str, Argument], printer: Printer) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
+from itertools import count, groupby
 
 from ....core.polynomial import ONE, Poly
 from ....core.signature import LaunchSite
@@ -13,12 +14,17 @@ from ..ir.footprints import ANYWHERE
 from ..ir.nests import Nest
 from ..ir.products import Product, products_of
 from ..target import Target
+from ..transforms.scope import Scope
 from . import bands, products, streaming, winograd
 from .bands import Band
 from .binding import Binder
+from .chains import Chain, with_chains
+from .masks import mask_of
 from .multiplication import product_kernel
-from .steps import Kernel, Launch
+from .row_blocks import in_one_block, row_cuts
+from .steps import Kernel, Launch, LaunchLoop
 from .thin import in_order_of_the_matrix, thin_kernel
+from .visible_columns import visible_columns
 
 
 @dataclass
@@ -28,8 +34,43 @@ class Scheduler:
     target: Target
     forms_bands: bool = True
     _kernels: dict[Hashable, tuple[Kernel, Poly, Poly]] = field(default_factory=dict)
+    _chains: Iterator[int] = field(default_factory=count)
 
-    def launches(self, nests: list[Nest], read_elsewhere: Set[Buffer]) -> list[Launch]:
+    def launches(self, nests: list[Nest], scope: Scope) -> list[Launch]:
+        work = with_chains(nests, scope) if self.forms_bands else nests
+        runs = [list(run) for _, run in groupby(work, lambda x: isinstance(x, Chain) and id(x))]
+        read_later, groups = set(scope.read_elsewhere), []
+        for run in reversed(runs):
+            if isinstance(run[0], Chain):
+                groups.append(self._in_blocks(run[0], read_later))
+            else:
+                groups.append(self._in_order([x for x in run if isinstance(x, Nest)], read_later))
+        return [launch for group in reversed(groups) for launch in group]
+
+    def _in_blocks(self, chain: Chain, read_later: set[Buffer]) -> list[Launch]:
+        cuts = row_cuts(chain, f"block{next(self._chains)}_", self.target)
+        if all(cut.is_whole for cut in cuts.values()):
+            return self._in_order(chain.nests, read_later)
+        before, search, used = [], [], [*chain.nests]
+        longest = {cut.length_name: cut.longest for cut in cuts.values()}
+        if not list(cuts.values())[-1].is_whole and (mask := mask_of(chain)):
+            visible = visible_columns(chain, mask, cuts)
+            before = [replace(each, gate=visible.gate) for each in self._helpers(visible.once)]
+            (launch,) = self._helpers([visible.each_block])
+            search = [replace(launch, gate=visible.gate, defines=visible.defines)]
+            chain, longest = visible.chain, longest | visible.longest
+            used.append(visible.each_block)
+        buffers = (each.buffer for nest in used for each in (*nest.reads, *nest.writes))
+        held = dict.fromkeys(buffer for buffer in buffers if buffer not in chain.pitches)
+        loop = LaunchLoop(tuple(cut for cut in cuts.values() if not cut.is_whole), tuple(held))
+        launches = self._in_order(in_one_block(chain, cuts), read_later)
+        # What the kernels keep for one block must hold the longest.
+        for buffer in (buffer for launch in launches for buffer in launch.buffers):
+            buffer.count = buffer.count.substitute(longest)
+        return [*before, *(replace(launch, loop=loop) for launch in (*search, *launches))]
+
+    def _in_order(self, nests: list[Nest], read_later: set[Buffer]) -> list[Launch]:
+        """It adds what the nests read to `read_later`."""
         units: list[Band | Product] = []
         for nest in nests:
             found = products_of(nest.normalize().coalesce()) if nest.reductions else []
@@ -47,7 +88,7 @@ class Scheduler:
                 units[-1] = longer
             else:
                 units.append(Band.of(nest))
-        read_later, groups = set(read_elsewhere), []
+        groups = []
         for unit in reversed(units):
             if isinstance(unit, Band):
                 groups.append(self._band(unit, streaming.streamable_results(unit, read_later)))
@@ -157,9 +198,9 @@ def _traffic(nests: Sequence[Nest]) -> Poly:
 
 
 def _operations(nest: Nest) -> Poly:
-    def count(nodes: Sequence[object]) -> int:
+    def steps_in(nodes: Sequence[object]) -> int:
         steps = [expr for expr in nodes if isinstance(expr, Apply)]
         return sum(8 if is_op(s, *DOTS) else 2 if is_op(s, "fmuladd") else 1 for s in steps)
 
-    in_loops = (Poly.product(r.sizes) * count(list(walk(r.updates))) for r in nest.reductions)
-    return nest.count * (Poly.sum(in_loops) + count(list(walk(nest.roots, into_loops=False))))
+    in_loops = (Poly.product(r.sizes) * steps_in(list(walk(r.updates))) for r in nest.reductions)
+    return nest.count * (Poly.sum(in_loops) + steps_in(list(walk(nest.roots, into_loops=False))))

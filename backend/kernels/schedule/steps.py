@@ -42,6 +42,12 @@ class Cut:
         return self.block if self.is_whole or is_fixed else Poly.of(self.length_name)
 
     @property
+    def longest(self) -> Poly:
+        """No block is longer. Where that depends on the call, a `LaunchLoop` names it."""
+        is_fixed = self.is_whole or (self.share == 1 and not self.multiple)
+        return self.block if is_fixed else Poly.of(NonNegative(f"{self.name}_longest"))
+
+    @property
     def start_name(self) -> NonNegative:
         return NonNegative(f"{self.name}_start")
 
@@ -191,6 +197,15 @@ class Kernel:
     """In scalar operations, to tell whether threads are worth waking."""
 
 
+@dataclass(frozen=True, eq=False)
+class LaunchLoop:
+    """Neighbouring launches that run once for each combination of blocks."""
+
+    cuts: tuple[Cut, ...]
+    held: tuple[Buffer, ...]
+    """The buffers that must last through all the blocks."""
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
@@ -200,7 +215,11 @@ class Launch:
     may_fail: bool
     gate: Poly = ONE
     """It runs only if this is positive, which chooses between kernels at run time."""
+    loop: LaunchLoop | None = None
+    defines: tuple[Define, ...] = ()
+    """Values from its results, for the later launches of its loop."""
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [each.buffer for each in self.arguments.values() if isinstance(each, Access)]
+        own = [each.buffer for each in self.arguments.values() if isinstance(each, Access)]
+        return [*own, *self.loop.held] if self.loop else own

@@ -20,6 +20,7 @@ _MAX_NODES = 60
 _LIGHT_NODES = 10
 _LIGHT_OPS = ("mulf", "divf", "subf", "subi", "extf", "extsi", "extui", "sitofp", "uitofp")
 """Scaling and widening, which a product can do to a factor as it reads it."""
+_MASK_OPS = ("cmpi", "select", "andi", "ori", "xori", "addi", "subi", "addf")
 
 _IsWanted = Callable[[Nest, Nest, Footprint], bool]
 
@@ -46,7 +47,7 @@ def inline_computations(nests: list[Nest], scope: Scope) -> list[Nest]:
     writers = Counter(write.buffer for nest in nests for write in nest.writes)
 
     def is_wanted(producer: Nest, reader: Nest, read: Footprint) -> bool:
-        if _is_move(producer):
+        if _is_move(producer) or (_is_of_indices(producer) and not _is_factor(read)):
             return True
         if magnitude(read.count) > magnitude(producer.count) or writers[read.buffer] > 1:
             return False
@@ -61,6 +62,13 @@ def inline_computations(nests: list[Nest], scope: Scope) -> list[Nest]:
 
 def _is_move(nest: Nest) -> bool:
     return isinstance(nest.roots[0], Load | Immediate | Invariant)
+
+
+def _is_of_indices(nest: Nest) -> bool:
+    """Whether it is a range or a mask of ranges, which is as quick to compute as to read."""
+    steps = [expr for expr in nest.nodes if expr.args]
+    is_cheap = len(steps) <= _LIGHT_NODES and all(is_op(expr, *_MASK_OPS) for expr in steps)
+    return is_cheap and not nest.reads
 
 
 def _is_light(nest: Nest) -> bool:
