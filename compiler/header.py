@@ -15,7 +15,7 @@ from ..core.signature import Parameter, Signature, Word
 from ..runtime.arrays import describe
 
 _ARRAYS = "Arrays are contiguous and row-major. Results must not overlap anything."
-_THREADS = "Up to `threads` threads are used, and 1 MiB of stack."
+_THREADS = "Up to `threads` threads are used, and little stack."
 
 
 class CParameter(NamedTuple):

@@ -14,6 +14,8 @@ from .dtypes import numpy_dtype
 from .polynomial import Poly
 
 CACHE_LINE = 64
+WORKER_SCRATCH = 3 * 2**20
+"""The bytes that a worker has for a kernel's scratch. The caller's end the workspace."""
 SHOWN_VALUES = 4
 """The most values that a failed check reports."""
 ENTRY, WEIGHTS = "abut_entry", "abut_weights"
@@ -241,6 +243,8 @@ class Signature:
     launches: list[LaunchSite] = field(default_factory=list)
     workspace_bytes: int | None = 0
     """None if it must be measured."""
+    scratch_bytes: int = 0
+    """At the end of the workspace, after the arena."""
     live_bytes: int = 0
     """The most bytes of static temporaries that are live at once."""
     uses_heap: bool = False
@@ -251,6 +255,10 @@ class Signature:
         early = [each for each in (*self.arguments, *self.results) if not each.is_late]
         early += [state.argument for state in self.states]
         return self.workspace_bytes is not None and not any(each.extents for each in early)
+
+    @property
+    def arena_bytes(self) -> int | None:
+        return self.workspace_bytes and self.workspace_bytes - self.scratch_bytes
 
     def new_word(self, count: int = 1) -> int:
         self.words += count

@@ -93,7 +93,7 @@ class Launcher:
                     for buffer in (each.access.buffer for each in loads([define.value])):
                         word, offset = self.place(code, buffer)
                         address = code.integer(read_word(code, word) + offset)
-                        lanes.stack[buffer] = code.convert("inttoptr", address, "i64", POINTER)
+                        lanes.unnamed[buffer] = code.convert("inttoptr", address, "i64", POINTER)
                     lanes = lanes.at({define.name: Poly.of(*lanes.evaluate([define.value]))})
         # The loop may not run at all.
         self._computed = known

@@ -36,7 +36,7 @@ class Target:
     band_stores: int = 48
     """More streams of stores than this defeat the CPU's write buffers."""
     staged_bytes: int = 2 * KIB
-    """Composed on the stack before they are streamed out, past the cache."""
+    """Composed in scratch before they are streamed out, past the cache."""
     prefetch_bytes: int = 4 * KIB
     """One page ahead, where the CPU's own prefetcher does not look."""
     prefetched_row_bytes: int = 64 * KIB
@@ -44,7 +44,7 @@ class Target:
     interleave: int = 8
     """The widest stride that is read or written with whole vectors and shuffles."""
     transposed_tile: tuple[int, int] = (32, 128)
-    """The rows and columns of an operand that are turned around on the stack at once."""
+    """The rows and columns of an operand that are turned around in scratch at once."""
     fused_nodes: int = 200
     """Larger bodies spill registers, and take long to compile."""
     fused_stores: int = 32

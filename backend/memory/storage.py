@@ -14,6 +14,7 @@ from ..entry.host_code import HostCode
 from ..kernels.emit.frame import read_word, write_word
 from ..kernels.ir.buffers import Buffer, Role
 from ..kernels.ir.variables import at_most
+from ..kernels.schedule.scratch import Scratch
 from ..nests.segments import Segment, Segments
 from . import arena
 from .estimates import MAX_ESTIMATE, Estimates
@@ -125,7 +126,9 @@ class Storage:
             code.maximum,
             self.check,
         )
-        total = Poly.of(end)
+        kernels = {launch.kernel for each in self.segments.found for launch in each.launches}
+        signature.scratch_bytes = max((Scratch.of(each).bytes for each in kernels), default=0)
+        total = Poly.of(end) + signature.scratch_bytes
         signature.workspace_bytes = total.constant
         write_word(code, Word.WORKSPACE_BYTES, total)
         code.check(code.compare(read_word(code, Word.MEASURE), "eq", 0), 0)

@@ -12,6 +12,7 @@ from ..kernels.ir import expressions as e
 from ..kernels.ir.buffers import Access
 from ..kernels.ir.dependences import overlapping
 from ..kernels.ir.expressions import Accumulator, Expr, Index, Load, Reduce, apply, compare
+from ..kernels.ir.footprints import checked_index
 from ..kernels.ir.nests import Nest, simplify_reduction
 from ..kernels.ir.variables import Loops, parallel, reduced, stays_within
 from . import scalars
@@ -197,6 +198,8 @@ class _Extractor:
                 steps.append(apply("muli", checked, e.index(view.strides[d])))
             elif not stays_within(index.poly, self.loops, extent):
                 self.check_ends(op, index.poly, d, extent)
+                if checked_as := checked_index(index.poly, self.loops, extent):
+                    view.buffer.checked.add(checked_as)
         if not steps:
             return self.element(linear)
         computed = reduce(lambda a, b: apply("addi", a, b), steps)

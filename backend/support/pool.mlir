@@ -51,7 +51,7 @@ llvm.func internal @abut_range_start(%range: i64, %tasks: i64, %ranges: i64) -> 
 }
 
 // Takes a share of the tasks that are left until there are none: long runs first, short ones last.
-llvm.func internal @abut_drain(%thread: i64) {
+llvm.func internal @abut_drain(%thread: i64, %scratch: !llvm.ptr) {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
   %shares = arith.constant 3 : i64
@@ -79,7 +79,7 @@ llvm.func internal @abut_drain(%thread: i64) {
       %begin = llvm.atomicrmw add %next, %count monotonic : !llvm.ptr, i64
       %limit = arith.addi %begin, %count : i64
       %end = arith.minsi %limit, %last : i64
-      llvm.call %kernel(%inputs, %begin, %end) : !llvm.ptr, (!llvm.ptr, i64, i64) -> i64
+      llvm.call %kernel(%inputs, %begin, %end, %scratch) : !llvm.ptr, (!llvm.ptr, i64, i64, !llvm.ptr) -> i64
       scf.yield
     }
   }
@@ -104,6 +104,8 @@ llvm.func internal @abut_worker(%argument: !llvm.ptr) -> !llvm.ptr {
   %thread = llvm.ptrtoint %argument : !llvm.ptr to i64
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
+  %scratch_bytes = arith.constant $worker_scratch : i64
+  %scratch = llvm.alloca %scratch_bytes x i8 {alignment = 64} : (i64) -> !llvm.ptr
   %patience = arith.constant 20000 : i64
   %seats = llvm.mlir.addressof @abut_seats : !llvm.ptr
   %finished = llvm.mlir.addressof @abut_finished : !llvm.ptr
@@ -122,7 +124,7 @@ llvm.func internal @abut_worker(%argument: !llvm.ptr) -> !llvm.ptr {
   scf.if %is_seated {
     %environment = llvm.mlir.addressof @abut_environment : !llvm.ptr
     llvm.call @fesetenv(%environment) : (!llvm.ptr) -> i32
-    llvm.call @abut_drain(%thread) : (i64) -> ()
+    llvm.call @abut_drain(%thread, %scratch) : (i64, !llvm.ptr) -> ()
     llvm.atomicrmw add %finished, %one release : !llvm.ptr, i64
   }
   cf.br ^look(%zero : i64)
@@ -190,11 +192,12 @@ llvm.func internal @abut_hire(%pid: i64, %wanted: i64) {
   llvm.return
 }
 
-// Runs kernel(inputs, begin, end) over all tasks. If the pool is taken, the caller works alone.
+// Runs the kernel over all tasks. If the pool is taken, the caller works alone.
 llvm.func internal @abut_parallel(%kernel: !llvm.ptr, %inputs: !llvm.ptr, %tasks: i64, %threads: i64)
     attributes {no_inline} {
   %zero = arith.constant 0 : i64
   %one = arith.constant 1 : i64
+  %null = llvm.mlir.zero : !llvm.ptr
   %team = arith.minsi %threads, %tasks : i64
   %helpers = arith.subi %team, %one : i64
   %wants_help = arith.cmpi sgt, %helpers, %zero : i64
@@ -207,7 +210,7 @@ llvm.func internal @abut_parallel(%kernel: !llvm.ptr, %inputs: !llvm.ptr, %tasks
   %is_taken = arith.cmpi eq, %previous, %pid : i64
   cf.cond_br %is_taken, ^alone, ^publish
 ^alone:
-  llvm.call %kernel(%inputs, %zero, %tasks) : !llvm.ptr, (!llvm.ptr, i64, i64) -> i64
+  llvm.call %kernel(%inputs, %zero, %tasks, %null) : !llvm.ptr, (!llvm.ptr, i64, i64, !llvm.ptr) -> i64
   llvm.return
 ^publish:
   llvm.call @abut_hire(%pid, %helpers) : (i64, i64) -> ()
@@ -242,7 +245,7 @@ llvm.func internal @abut_parallel(%kernel: !llvm.ptr, %inputs: !llvm.ptr, %tasks
     llvm.call @pthread_cond_broadcast(%wakeup) : (!llvm.ptr) -> i32
     llvm.call @pthread_mutex_unlock(%mutex) : (!llvm.ptr) -> i32
   }
-  llvm.call @abut_drain(%zero) : (i64) -> ()
+  llvm.call @abut_drain(%zero, %null) : (i64, !llvm.ptr) -> ()
   %unclaimed = llvm.atomicrmw xchg %seats, %zero acq_rel : !llvm.ptr, i64
   %joined = arith.subi %helpers, %unclaimed : i64
   scf.while (%spins = %zero) : (i64) -> i64 {

@@ -2,7 +2,8 @@
 
 llvm.func internal @abut_parallel(%kernel: !llvm.ptr, %inputs: !llvm.ptr, %tasks: i64, %threads: i64) {
   %zero = arith.constant 0 : i64
-  llvm.call %kernel(%inputs, %zero, %tasks) : !llvm.ptr, (!llvm.ptr, i64, i64) -> i64
+  %null = llvm.mlir.zero : !llvm.ptr
+  llvm.call %kernel(%inputs, %zero, %tasks, %null) : !llvm.ptr, (!llvm.ptr, i64, i64, !llvm.ptr) -> i64
   llvm.return
 }
 

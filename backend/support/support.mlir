@@ -93,7 +93,7 @@ llvm.func @abut_launch(%frame: !llvm.ptr, %row: !llvm.ptr, %kernel: !llvm.ptr) {
     }
     llvm.call @abut_record_time(%trace) : (!llvm.ptr) -> ()
   }
-  %tasks = llvm.call %kernel(%inputs, %zero, %all) : !llvm.ptr, (!llvm.ptr, i64, i64) -> i64
+  %tasks = llvm.call %kernel(%inputs, %zero, %all, %null) : !llvm.ptr, (!llvm.ptr, i64, i64, !llvm.ptr) -> i64
   %has_tasks = arith.cmpi sgt, %tasks, %zero : i64
   scf.if %has_tasks {
     %threads_place = llvm.getelementptr %frame[$threads] : (!llvm.ptr) -> !llvm.ptr, i64

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from ...bridge.mlir import ir, run_passes
-from ...core.signature import Word
+from ...core.signature import WORKER_SCRATCH, Word
 from ..kernels.emit.code import POINTER
 from ..kernels.target import Target
 from .blocks import block_functions
@@ -32,7 +32,7 @@ def template(target: Target, *names: str, more: Sequence[str] = ()) -> ir.Module
     """The files and `more`, in the LLVM dialect."""
     text = "\n".join([*(Path(__file__).with_name(name).read_text() for name in names), *more])
     pause = 'llvm.call_intrinsic "llvm.x86.sse2.pause"() : () -> ()' if target.is_x86 else ""
-    words = {word.name.lower(): word.value for word in Word}
+    words = {word.name.lower(): word.value for word in Word} | {"worker_scratch": WORKER_SCRATCH}
     set_mask = 2 if "linux" in target.triple else 3
     module = ir.Module.parse(Template(text).substitute(words, pause=pause, set_mask=set_mask))
     run_passes(module, "convert-scf-to-cf,convert-to-llvm,reconcile-unrealized-casts")

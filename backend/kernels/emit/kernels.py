@@ -1,7 +1,8 @@
-"""Emits a kernel as `f(inputs, begin, end)`, which runs the tasks from `begin` to `end`.
+"""Emits a kernel as `f(inputs, begin, end, scratch)`, which runs the tasks from `begin` to `end`.
 
 `inputs` holds the frame and then the arguments, a word each. With a negative `end` it runs all
 tasks if they are too little work for threads, and else none: it returns how many are left to run.
+A worker brings its own `scratch`. For the calling thread it is null, and the workspace has room.
 """
 
 from __future__ import annotations
@@ -10,12 +11,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ....core.polynomial import Poly
-from ..ir.buffers import Access
+from ....core.signature import Word
+from ..ir.buffers import Access, Buffer
 from ..schedule import steps as s
+from ..schedule.scratch import Scratch
 from ..target import Target
 from . import microkernel, routines, sums, winograd
 from .blocks import NumberedBlocks, nested_blocks
 from .code import FRAME, POINTER, Code, Library, Typed
+from .frame import read_word
 from .lanes import Lanes
 from .sweeps import emit_sweep
 
@@ -32,8 +36,13 @@ class KernelEmitter:
             for i, (name, type) in enumerate([(FRAME, POINTER), *_typed(launch.arguments)]):
                 place = code.pointer("inputs", i, "i64")
                 code.line(f"%{name} = llvm.load %{place} : {POINTER} -> {type}")
-            self._tasks(kernel, Lanes(code, self.target))
-            parameters = [("inputs", POINTER), ("begin", "i64"), ("end", "i64")]
+            self._tasks(kernel, Lanes(code, self.target, unnamed=_scratch(kernel, code)))
+            parameters = [
+                ("inputs", POINTER),
+                ("begin", "i64"),
+                ("end", "i64"),
+                ("scratch", POINTER),
+            ]
             self._names[kernel] = self.library.define(kernel.kind, parameters, code, "i64")
         return self._names[kernel]
 
@@ -100,6 +109,16 @@ class KernelEmitter:
             code.line("llvm.return")
             self._names[key] = self.library.define(type(routine).__name__.lower(), parameters, code)
         return self._names[key]
+
+
+def _scratch(kernel: s.Kernel, code: Code) -> dict[Buffer, str]:
+    if not (scratch := Scratch.of(kernel)).bytes:
+        return {}
+    end = read_word(code, Word.WORKSPACE) + read_word(code, Word.WORKSPACE_BYTES)
+    own = Poly.of(code.convert("ptrtoint", "scratch", POINTER, "i64"))
+    start = code.select(code.compare(own, "eq", 0), end - scratch.bytes, own)
+    base = code.convert("inttoptr", code.integer(start), "i64", POINTER)
+    return {buffer: code.pointer(base, at, "i8") for buffer, at in scratch.offsets.items()}
 
 
 def _typed(arguments: Mapping[str, s.Argument]) -> list[Typed]:

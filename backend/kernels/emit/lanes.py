@@ -35,7 +35,8 @@ class Lanes:
     across: int = 0
     sum_block: int = 0
     values: dict[Expr, str] = field(default_factory=dict)
-    stack: dict[Buffer, str] = field(default_factory=dict)
+    unnamed: dict[Buffer, str] = field(default_factory=dict)
+    """The pointer to each buffer that is no parameter. One that is missing goes on the stack."""
 
     def at(
         self, bound: Loops, variable: str = "", width: int = 1, mask: str | None = None
@@ -53,9 +54,9 @@ class Lanes:
         return poly.substitute(self.bound)
 
     def base(self, buffer: Buffer) -> str:
-        if not buffer.name and buffer not in self.stack:
-            self.stack[buffer] = self.code.stack(buffer.element, buffer.count.estimate(0))
-        return buffer.name or self.stack[buffer]
+        if not buffer.name and buffer not in self.unnamed:
+            self.unnamed[buffer] = self.code.stack(buffer.element, buffer.count.estimate(0))
+        return buffer.name or self.unnamed[buffer]
 
     def pointer(self, access: Access) -> str:
         buffer = access.buffer

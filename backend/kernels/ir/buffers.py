@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ class Role(Enum):
     CONSTANT = auto()
     TEMPORARY = auto()
     SCRATCH = auto()
-    """On a kernel's stack."""
+    """A kernel's own, of which each thread has one."""
     UNKNOWN = auto()
     """Of unknown origin, such as a buffer that a loop carries."""
 
@@ -39,6 +39,16 @@ class Recipe:
     compute: Callable[[], NDArray[Any]]
 
 
+class CheckedIndex(NamedTuple):
+    """The call has checked that `step` times each iteration of a loop is within `extent`."""
+
+    step: Poly
+    loop: Poly
+    extent: Poly
+    iterations: Poly
+    """Of the whole nest, which is not checked if it has none."""
+
+
 @dataclass(eq=False)
 class Buffer:
     role: Role
@@ -48,6 +58,7 @@ class Buffer:
     escapes: bool = False
     """Whether anything but a loop nest uses it."""
     recipe: Recipe | None = None
+    checked: set[CheckedIndex] = field(default_factory=set)
     aliases: set[Buffer] | None = None
     """For a buffer of unknown origin, all that it can be. None if that is not known either."""
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from ....core.polynomial import ZERO, Poly
-from .buffers import Access, Buffer
+from .buffers import Access, Buffer, CheckedIndex
 from .variables import Loops, Parallel, at_most, bounds, magnitude, stays_within
 
 ANYWHERE = Parallel("anywhere")
@@ -85,6 +85,14 @@ def _remainder(offset: Poly, modulus: Poly) -> Poly:
     """Long division would make a negative number of an offset that is a part of a dynamic width."""
     is_part = offset.constant is None and at_most(ZERO, offset) and at_most(offset, modulus)
     return offset if is_part and offset != modulus else offset.divide(modulus)[1]
+
+
+def checked_index(index: Poly, loops: Loops, extent: Poly) -> CheckedIndex | None:
+    """None unless it is a multiple of one loop, as where a dynamic extent may broadcast."""
+    for name in index.names & loops.keys():
+        if index == (step := index.coefficient(name)) * Poly.of(name):
+            return CheckedIndex(step, loops[name], extent, Poly.product(loops.values()))
+    return None
 
 
 def lie_in_a_row(footprints: list[Footprint]) -> bool:

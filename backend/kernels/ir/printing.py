@@ -27,7 +27,7 @@ from .nests import Nest
 from .variables import Loops, is_index
 
 _INFIX = {"addf": "+", "addi": "+", "subf": "-", "subi": "-", "mulf": "*", "muli": "*", "divf": "/"}
-_STEMS = {Role.CONSTANT: "const", Role.SCRATCH: "stack", Role.UNKNOWN: "carried"}
+_STEMS = {Role.CONSTANT: "const", Role.SCRATCH: "scratch", Role.UNKNOWN: "carried"}
 
 
 def spell(poly: Poly) -> str:

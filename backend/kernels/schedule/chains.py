@@ -9,14 +9,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, islice
 
 from ....core.polynomial import Poly
 from ..ir.buffers import Buffer
-from ..ir.dependences import WINDOW, conflicts, depends
-from ..ir.footprints import ANYWHERE, Footprint
+from ..ir.dependences import WINDOW, conflicts, depends, overlapping
+from ..ir.expressions import load, substitute
+from ..ir.footprints import ANYWHERE, Footprint, checked_index
 from ..ir.nests import Nest, with_common_outer_loops
 from ..ir.products import products_of
 from ..ir.variables import Loops, at_most, magnitude, position_in, stays_within
@@ -38,9 +39,13 @@ def with_chains(nests: list[Nest], scope: Scope) -> Iterator[Nest | Chain]:
     """The same work, in which the nests of each chain have become neighbours."""
     search, done = _ChainSearch(nests, scope), 0
     for at in range(len(nests)):
-        if at >= done and (found := search.chain_from(at, done)):
-            chain, members = found
-            yield from (nests[i] for i in range(done, members[-1]) if i not in members)
+        if at < done or not search.is_first_product(at):
+            continue
+        trial, first = search.with_product_in_its_reader(at) or (search, at)
+        if found := trial.chain_from(first, done):
+            (chain, members), search = found, trial
+            others = (search.nests[i] for i in range(done, members[-1]) if i not in members)
+            yield from (nest for nest in others if nest.roots)
             yield chain
             done = members[-1] + 1
     yield from nests[done:]
@@ -62,15 +67,30 @@ class _ChainSearch:
     def is_own(self, buffer: Buffer) -> bool:
         return self.scope.is_local(buffer) and buffer not in self.scope.written_elsewhere
 
+    def is_first_product(self, at: int) -> bool:
+        nest = self.nests[at]
+        if not nest.reductions or len(nest.stores) != 1 or not self.is_own(nest.writes[0].buffer):
+            return False
+        return not any(each.buffer.recipe for each in _factors(nest)) and bool(products_of(nest))
+
+    def with_product_in_its_reader(self, at: int) -> tuple[_ChainSearch, int] | None:
+        """Fusion leaves scores apart from their mask if either may be broadcast to the other."""
+        product, scores = self.nests[at], self.nests[at].writes[0].buffer
+        if not scores.checked or self.users[scores][:-1] != [at]:
+            return None
+        reader = self.nests[position := self.users[scores][-1]]
+        writes = (each for nest in self.nests[at + 1 : position + 1] for each in nest.writes)
+        if any(overlapping(writes, product.reads)) or not (both := _inlined(product, reader)):
+            return None
+        nests = [*self.nests]
+        nests[at], nests[position] = Nest((), {}), both
+        search = _ChainSearch(nests, self.scope)
+        return (search, position) if search.is_first_product(position) else None
+
     def chain_from(self, at: int, earliest: int) -> tuple[Chain, list[int]] | None:
         """The chain whose first product is that nest, and the positions of its nests."""
-        first = self.nests[at]
-        if not first.reductions or len(first.stores) != 1:
-            return None
-        (scores,) = first.written.buffers
-        if not self.is_own(scores) or any(each.buffer.recipe for each in _factors(first)):
-            return None
-        if not products_of(first) or not (members := self.members(at, scores, earliest)):
+        first, scores = self.nests[at], self.nests[at].writes[0].buffer
+        if not (members := self.members(at, scores, earliest)):
             return None
         # The keys may span two loops, as the pixels of an image do.
         for name in islice(reversed(first.normalize().loops), 1, 3):
@@ -121,6 +141,26 @@ class _ChainSearch:
 def _factors(nest: Nest) -> list[Footprint]:
     """What its sum reads."""
     return [each for each in nest.reads if not each.strides.keys() <= nest.loops.keys()]
+
+
+def _inlined(product: Nest, reader: Nest) -> Nest | None:
+    """The reader, computing each element of the product where it would load it."""
+    (write,), (value,) = product.writes, product.stores.values()
+    read, *others = (
+        each for each in (*reader.reads, *reader.writes) if each.buffer is write.buffer
+    )
+    is_plain = not (others or reader.reductions or product.assertions or ANYWHERE in read.loops)
+    if not is_plain or read in reader.writes or not (digits := read.digits_in(write)):
+        return None
+    contiguous = {n for each in _factors(product) for n, step in each.strides.items() if step == 1}
+    for name, digit in digits.items():
+        extent = write.loops[name]
+        is_checked = checked_index(digit, reader.loops, extent) in write.buffer.checked
+        # A factor that is contiguous along the loop would no longer be known to be.
+        if not stays_within(digit, reader.loops, extent) and (name in contiguous or not is_checked):
+            return None
+    both = reader.rewrite({load(read.access): substitute([value], digits)[0]}.get)
+    return replace(both, origins=product.origins + reader.origins)
 
 
 def _with_rows_outermost(

@@ -1,6 +1,6 @@
 """The steps of a product's kernel, the same for any strides.
 
-A task multiplies a tile of rows with one panel of columns. The sums collect on the stack, and the
+A task multiplies a tile of rows with one panel of columns. The sums collect in scratch, and the
 rest of the nest, such as a bias and an activation, is computed from there into the destination.
 """
 
@@ -85,7 +85,7 @@ def _clearing(sums: Access, terms: Poly, sweeps: Sweeps) -> list[Step]:
 def _staged(
     nest: Nest, tiled: Tiled, cuts: dict[str, Cut], sweeps: Sweeps
 ) -> tuple[Expr, list[Step]]:
-    """The update on panels on the stack, and the steps that pack those for one block of terms."""
+    """The update on panels in scratch, and the steps that pack those for one block of terms."""
     (along,), (update,) = tiled.panel, nest.reductions[0].updates
     _, columns = factors.sides(product_along(nest, along), update)
     depth, length = {cut.name: cut.length for cut in tiled.depth}, cuts[along].length

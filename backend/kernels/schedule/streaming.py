@@ -1,4 +1,4 @@
-"""A result that is too large for the cache is composed on the stack, and streamed out."""
+"""A result that is too large for the cache is composed in scratch, and streamed out."""
 
 from __future__ import annotations
 

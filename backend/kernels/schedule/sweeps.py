@@ -1,4 +1,4 @@
-"""Chooses the vectors for one nest, and turns awkward operands around on the stack."""
+"""Chooses the vectors for one nest, and turns awkward operands around in scratch."""
 
 from __future__ import annotations
 

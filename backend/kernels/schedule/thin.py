@@ -19,7 +19,7 @@ from .sweeps import DOT_LANES, Sweeps
 from .tiling import box, lengths, ranges, round_up, starts
 
 _LEAST_TERMS = 8
-"""Rows of the matrix that are added up in registers, before the sums go back to the stack."""
+"""Rows of the matrix that are added up in registers, before the sums go back to scratch."""
 
 
 def in_order_of_the_matrix(product: Product) -> tuple[list[Nest], Nest]:

@@ -95,6 +95,12 @@ def test_memory_does_not_hold_a_matrix_of_scores_or_a_mask():
     assert program.explain().arena_bytes < 500 * 500
 
 
+def test_scores_broadcast_to_the_size_of_a_mask():
+    q, k, v, mask = arguments("given", 100, 90)
+    check(attention("given"), "given", [q[:, :, :1], k, v, mask])
+    check(attention("given"), "given", [q, k, v, mask[:1]])
+
+
 def test_probabilities_that_are_returned_stay_whole():
     inputs = arguments("causal", 150, 150)
     results = attention("causal", outputs=", float[2,3,S,T] p")(*inputs)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from calling import compiled, numbers
+from calling import compiled, numbers, run_python
 from numpy.lib.stride_tricks import sliding_window_view
 
 BODY = """{ ^body(%pixel: f32, %tap: f32, %sum: f32):
@@ -65,3 +65,17 @@ def test_extreme_value_leaves_its_neighbours_alone(marker, scale, place):
             got[is_marked], exact[is_marked], atol=2e-3 * abs(marker) * scale
         )
         np.testing.assert_allclose(got[~is_marked], exact[~is_marked], atol=1e-3 * scale)
+
+
+def test_caller_needs_little_stack():
+    """Winograd's kernel has the most scratch, half a megabyte."""
+    script = """if True:
+        import sys, threading, abut, numpy as np
+        program, results = abut.compile(sys.argv[1], threads=2), []
+        shapes = (1, 26, 26, 16), (64, 16, 3, 3), (1, 24, 24, 20), (1, 24, 24, 64)
+        arrays = [np.ones(shape, np.float32) for shape in shapes]
+        threading.stack_size(64 * 1024)
+        (thread := threading.Thread(target=lambda: results.extend(program(*arrays)))).start()
+        thread.join()
+        print(np.unique(results[1]))"""
+    assert run_python(script, CONVOLUTION) == "[145.]\n"
