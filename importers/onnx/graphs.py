@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -25,7 +25,7 @@ from ..arrays.scalars import Computed
 from ..arrays.sizes import Extent, as_scalar
 from ..arrays.tensors import Tensor
 from .files import ModelFile, opsets_of
-from .halves import run_widened
+from .halves import handed_on, run_widened
 from .schemas import (
     Functions,
     check_node,
@@ -76,17 +76,21 @@ class GraphFrame:
     """The attributes of the function that this is part of."""
     ranks: Mapping[str, int] = field(default_factory=dict)
     """The ranks that the graph declares for its values."""
+    leaving: Set[str] = frozenset()
+    """The values that the graph may hand on as they are."""
     trips: tuple[Extent, ...] = ()
     """The counters of the loops around it."""
     caller: Position | None = None
     """Where errors are reported in one of ONNX's function bodies, whose nodes users never see."""
 
-    def of_graph(self, graph: Any) -> GraphFrame:
+    def of_graph(self, graph: Any, nodes: Sequence[Any]) -> GraphFrame:
+        """The frame of a graph inside this one. `nodes` are its nodes in running order."""
         stored = {each.name: each for each in graph.initializer}
         stored |= {each.values.name: each for each in graph.sparse_initializer}
         types = [(each.name, each.type.tensor_type) for each in (*graph.output, *graph.value_info)]
         ranks = {name: len(type.shape.dim) for name, type in types if type.HasField("shape")}
-        return replace(self, values=self.values.new_child(stored), ranks=ranks)
+        leaving = handed_on(nodes, (each.name for each in graph.output))
+        return replace(self, values=self.values.new_child(stored), ranks=ranks, leaving=leaving)
 
     def restarted(self) -> GraphFrame:
         return replace(self, walk=replace(self.walk), values=self.values.new_child())
@@ -188,7 +192,10 @@ class _GraphNode:
             results = rule.function(*operands, **self._keywords(rule))
             return results if isinstance(results, list) else [results]
 
-        results = run(*inputs) if rule.takes_sequences else run_widened(self.op_type, inputs, run)
+        if rule.takes_sequences:
+            return run(*inputs)
+        is_handed_on = not self.frame.leaving.isdisjoint(self.outputs)
+        results = run_widened(self.op_type, inputs, is_handed_on, run)
         if self.op_type in _NARROW_MOVES and inputs[0].narrow:
             return [results[0].as_narrow(inputs[0].narrow)]
         return results
@@ -216,10 +223,10 @@ class _GraphNode:
         given = dict(zip_longest(function.input, inputs))
         opsets = {**self.frame.opsets, **opsets_of(function)}
         bindings = defaults | {each.name: each for each in self.proto.attribute}
-        frame = GraphFrame(
-            self.frame.walk, opsets, ChainMap(given), bindings, {}, self.frame.trips, caller
-        )
-        for proto in in_running_order(function.node):
+        nodes, walk, trips = in_running_order(function.node), self.frame.walk, self.frame.trips
+        leaving = handed_on(nodes, function.output)
+        frame = GraphFrame(walk, opsets, ChainMap(given), bindings, {}, leaving, trips, caller)
+        for proto in nodes:
             frame.run(proto)
         outputs = enumerate(function.output)
         return [frame.value(name) if self.wants(i) else None for i, name in outputs]
@@ -241,14 +248,14 @@ class _GraphNode:
         return min(squeezes.dropped.get(position, 0), most)
 
     def run(self, graph: Any, inputs: Sequence[Any], trip: Extent | None = None) -> list[Any]:
-        frame = self.frame.of_graph(graph)
+        frame = self.frame.of_graph(graph, nodes := in_running_order(graph.node))
         frame.trips += () if trip is None else (trip,)
         stored = frame.values.maps[0]
         names = [each.name for each in graph.input]
         if any(name not in stored for name in names[len(inputs) :]) or len(names) < len(inputs):
             raise Error(f"gives {len(inputs)} inputs to a graph that takes {len(names)}")
         frame.values.update(zip(names, inputs, strict=False))
-        for proto in in_running_order(graph.node):
+        for proto in nodes:
             frame.run(proto)
         return [frame.value(each.name) for each in graph.output]
 

@@ -1,12 +1,12 @@
 """Keeps f32 between nodes on half types, as ONNX Runtime does.
 
 A rule gets its half inputs as f32, and its results are rounded only where something needs them as
-halves: a cast, an output, the border of a subgraph, or a move that joins them to stored halves.
+halves: a cast, an output, the border of a subgraph, or a join with a cache or a weight.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -16,6 +16,7 @@ from ..arrays.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, is_float
 from ..arrays.nests import cast
 from ..arrays.scalars import Scalar
 from ..arrays.tensors import Index, Tensor
+from .structure import subgraphs, used_names
 
 _HALVES = (FLOAT16, BFLOAT16)
 _MOVES = """CenterCropPad Compress Concat DepthToSpace Expand Flatten Gather GatherElements GatherND
@@ -65,13 +66,21 @@ def as_stored(x: Tensor) -> Tensor:
 
 
 def explicit_cast(x: Tensor, dtype: DType) -> Tensor:
-    """A cast to a half type rounds. One to f32 takes what the nodes before it have computed."""
-    if not isinstance(x, _Conversion):
-        return cast(x, dtype)
-    return cast(x.source if dtype in (x.dtype, FLOAT32) else x, dtype)
+    """A cast that the model asks for. It takes what the nodes before it have computed."""
+    return cast(x.source if isinstance(x, _Conversion) else x, dtype)
 
 
-def _half_type(op: str, inputs: Sequence[Tensor | None]) -> DType | None:
+def handed_on(nodes: Sequence[Any], outputs: Iterable[str]) -> set[str]:
+    """The values that may leave a graph by moves and casts alone, as its caches do."""
+    names = set(outputs)
+    for node in reversed(nodes):
+        is_move = node.op_type in (*_MOVES, "Cast", "Identity")
+        if any(subgraphs(node)) or (is_move and not names.isdisjoint(node.output)):
+            names |= used_names(node)
+    return names
+
+
+def _half_type(op: str, inputs: Sequence[Tensor | None], is_handed_on: bool) -> DType | None:
     """The half type that a node computes in f32, if there is one."""
     data = inputs[op == "Where" :]
     if op in _TYPED or not data or not data[0] or (half := data[0].dtype) not in _HALVES:
@@ -81,14 +90,18 @@ def _half_type(op: str, inputs: Sequence[Tensor | None]) -> DType | None:
         return None
     if op in _MOVES:
         stored = [x for x in floats if not isinstance(x, _Conversion)]
-        are_slight = all(x.is_small or x.uniform is not None for x in stored)
-        return half if are_slight and len(stored) < len(floats) else None
+        large = [x for x in stored if not x.is_small and x.uniform is None]
+        has_weights = any(x.known is not None for x in large)
+        if len(stored) == len(floats) or has_weights or (large and is_handed_on):
+            return None
     return half
 
 
-def run_widened(op: str, inputs: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
+def run_widened(
+    op: str, inputs: Sequence[Any], is_handed_on: bool, run: Callable[..., list[Any]]
+) -> list[Any]:
     """The results of `run`, which takes the inputs of a node."""
-    if (half := _half_type(op, inputs)) is None:
+    if (half := _half_type(op, inputs, is_handed_on)) is None:
         return run(*inputs)
     results = run(*(_converted(x, FLOAT32) if x and x.dtype == half else x for x in inputs))
     count = 1 if op in _WITH_STATISTICS else len(results)

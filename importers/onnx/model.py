@@ -39,7 +39,7 @@ def import_onnx(source: Source, dims: Mapping[str, int], unit: Unit) -> ModuleOp
     # Held here, so that each attempt sees the same messages.
     nodes = list(model.graph.node)
     walk, order = Walk(source.name, functions, stored, Squeezes(nodes)), running_order(nodes)
-    top = GraphFrame(walk, opsets_of(model)).of_graph(model.graph)
+    top = GraphFrame(walk, opsets_of(model)).of_graph(model.graph, [nodes[i] for i in order])
     inputs = [each for each in model.graph.input if each.name not in top.values]
     names = [dimension.dim_param for each in inputs for dimension in _dimensions(each)]
     check_dims(dims, dict.fromkeys(filter(None, names)))

@@ -14,15 +14,15 @@ from ...core.limits import MAX_INLINED_OPS, MAX_NESTING
 from .schemas import Functions, function_key, label_of
 
 
-def _subgraphs(node: Any) -> Iterator[Any]:
+def subgraphs(node: Any) -> Iterator[Any]:
     return (each.g for each in node.attribute if each.type == AttributeProto.GRAPH)
 
 
-def _uses(node: Any) -> set[str]:
+def used_names(node: Any) -> set[str]:
     """The names that a node reads, with those that its subgraphs take from around them."""
     names = set(node.input)
-    for graph in _subgraphs(node):
-        inner = {each.name for each in graph.output}.union(*map(_uses, graph.node))
+    for graph in subgraphs(node):
+        inner = {each.name for each in graph.output}.union(*map(used_names, graph.node))
         inner -= {name for each in graph.node for name in each.output}
         names |= inner - {each.name for each in (*graph.input, *graph.initializer)}
     return names - {""}
@@ -31,7 +31,9 @@ def _uses(node: Any) -> set[str]:
 def producers(nodes: Sequence[Any]) -> list[set[int]]:
     """For each node, the positions of the other nodes whose outputs it reads."""
     makers = {name: i for i, node in reversed(list(enumerate(nodes))) for name in node.output}
-    return [{makers.get(name, i) for name in _uses(node)} - {i} for i, node in enumerate(nodes)]
+    return [
+        {makers.get(name, i) for name in used_names(node)} - {i} for i, node in enumerate(nodes)
+    ]
 
 
 def running_order(nodes: Sequence[Any]) -> list[int]:
@@ -68,7 +70,7 @@ def refuse_oversized(model: Any, numbers: Sequence[int], functions: Functions, f
         key = function_key(node.domain, node.op_type, node.overload)
         if key in functions and key not in sizes:
             sizes[key] = sum(size(inner, depth + 1) for inner in functions[key].node)
-        nested = (size(inner, depth + 1) for graph in _subgraphs(node) for inner in graph.node)
+        nested = (size(inner, depth + 1) for graph in subgraphs(node) for inner in graph.node)
         return 1 + sizes.get(key, 0) + sum(nested)
 
     total = 0

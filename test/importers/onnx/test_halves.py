@@ -12,8 +12,9 @@ F16 = np.float16
 
 def test_a_chain_keeps_f32_unless_the_model_casts(tmp_path):
     """300 squared is past f16, though neither an input nor a result of the first two is."""
-    text = """g (float16[1,N] x) => (normed, widened, rounded) <int64[1] axes = {1}> {
-        squares = Pow (x, two)  turned = Transpose (squares)  back = Transpose (turned)
+    text = """g (float16[1,N] x) => (normed, widened, rounded)
+        <int64[1] axes = {1}, int64[1] row = {0}> {
+        squares = Pow (x, two)  both = Concat <axis = 0> (squares, x)  back = Gather (both, row)
         mean = ReduceMean (back, axes)  root = Sqrt (mean)  normed = Div (x, root)
         widened = Cast <to = 1> (squares)
         narrow = Cast <to = 10> (widened)  rounded = Sqrt (narrow) }"""
