@@ -186,10 +186,10 @@ class _Wrapper(FrameCode):
     def _record(self) -> Poly:
         number, states = Poly.of("state"), self.signature.states
         self.leave_if(self.compare(number, "uge", len(states)), self.failures.no_state)
-        first = [(self.integer(self[Word.STATES]), "i64")]
+        first = [(self.integer(self[Word.DECLARED_STATES]), "i64")]
 
         def following(_: Poly, now: list[str]) -> list[str]:
-            return [self.integer(self[Poly.of(now[0]) + Record.LINK])]
+            return [self.integer(self[Poly.of(now[0]) + Record.NEXT_DECLARED])]
 
         return Poly.of(self.fold(0, number, 1, first, following)[0])
 

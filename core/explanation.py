@@ -50,6 +50,18 @@ class Decision:
 
 
 @dataclass
+class StateMove:
+    """Bytes that a step of a stream moves to keep a state."""
+
+    action: Literal["writes", "copies"]
+    bytes: int | None
+    reason: str
+    when: str = ""
+    """It is empty if each step moves them once."""
+    formula: Poly | None = None
+
+
+@dataclass
 class Carried:
     """How a loop or a stream hands one tensor on."""
 
@@ -61,15 +73,36 @@ class Carried:
     axis: int | None
     """Along which it is a window on a longer buffer."""
     reason: str | None
-    """Why it does not stay in place, where it nearly could."""
+    """Why it does not stay in place."""
+    moves: list[StateMove] | None = None
+    """None for the value of a loop."""
+    parts: list[str] = field(default_factory=list)
+    """The types in which a state is stored, if that is not the declared one."""
 
     def __str__(self) -> str:
         along = "" if self.axis is None else f" along axis {self.axis}"
         because = f", because {self.reason}" if self.reason else ""
-        return f"{self.name} ({self.type}): {_KINDS[self.kind]}{along}{because}"
+        count = f"{len(self.parts)} parts of " if len(self.parts) > 1 else ""
+        stored = f", stored as {count}{' and '.join(dict.fromkeys(self.parts))}" * bool(self.parts)
+        return f"{self.name} ({self.type}): {_KINDS[self.kind]}{along}{stored}{because}"
+
+    def lines(self) -> list[str]:
+        """Its description, and then one line for the bytes that a step moves for each reason."""
+        sizes: dict[tuple[str, str, str], list[int | None]] = {}
+        for move in self.moves or ():
+            sizes.setdefault((move.action, move.when, move.reason), []).append(move.bytes)
+        lines = [str(self), *["  a step moves 0 bytes"] * (self.moves == [])]
+        for (action, when, reason), counts in sizes.items():
+            size = "a dynamic number of" if (total := _total(counts)) is None else total
+            lines.append(f"  a step {action} {size} bytes{when and ' '}{when}, because {reason}")
+        return lines
 
 
-_Sized = TypeVar("_Sized", Outcome, BufferSpan)
+def _total(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
+
+
+_Sized = TypeVar("_Sized", Outcome, BufferSpan, StateMove)
 
 
 class Explanation:
@@ -100,6 +133,19 @@ class Explanation:
         self.arena_live_bytes = arena_live_bytes
         """The most bytes of that workspace that are live at once."""
 
+    @property
+    def moved_bytes(self) -> dict[str, int | None]:
+        """The bytes that a step moves for each state, or None if their number is dynamic.
+
+        Each arm of a branch counts, and one trip of a loop whose trips depend on data.
+        """
+        counts: dict[str, list[int | None]] = {}
+        for each in self._carried:
+            if each.moves is not None:
+                own = counts.setdefault(each.name.removeprefix("state "), [])
+                own += [move.bytes for move in each.moves]
+        return {name: _total(each) for name, each in counts.items()}
+
     def for_shapes(self, shapes: Shapes) -> Explanation:
         """The same with byte counts for dynamic sizes, given the shapes of the arguments.
 
@@ -119,9 +165,13 @@ class Explanation:
             replace(each, outcomes=list(map(counted, each.outcomes))) for each in self._decisions
         ]
         buffers = list(map(counted, self._buffers))
+        carried = [
+            replace(each, moves=each.moves and list(map(counted, each.moves)))
+            for each in self._carried
+        ]
         return Explanation(
             decisions,
-            self._carried,
+            carried,
             buffers,
             self._formulas,
             self.arena_bytes,
@@ -139,7 +189,10 @@ class Explanation:
                 lines.append(f"  {_describe(decision, list(run))}")
         for (op, at), values in groupby(self._carried, lambda each: (each.op, each.position)):
             at = at or Position("<unknown>")
-            lines += [at.naming_node(f"{at}: {op} carries"), *(f"  {each}" for each in values)]
+            lines += [
+                at.naming_node(f"{at}: {op} carries"),
+                *(f"  {line}" for each in values for line in each.lines()),
+            ]
         dynamic = f", of which {self.dynamic_copies} of dynamic size" * bool(self.dynamic_copies)
         copies = "1 copy" if self.copies == 1 else f"{self.copies} copies"
         lines += [
@@ -165,6 +218,7 @@ class Explanation:
         carried = [
             {"location": each.position and _location(each.position)}
             | {name: value for name, value in vars(each).items() if name != "position"}
+            | {"moves": each.moves and list(map(_shown, each.moves))}
             for each in self._carried
         ]
         return json.dumps({"ops": ops, "carried": carried, "totals": totals}, indent=2)
@@ -182,7 +236,7 @@ def _location(position: Position) -> dict[str, object]:
     return {key: value for key, value in asdict(position).items() if value != ""}
 
 
-def _shown(outcome: Outcome) -> dict[str, object]:
+def _shown(outcome: Outcome | StateMove) -> dict[str, object]:
     return {name: value for name, value in vars(outcome).items() if name != "formula"}
 
 

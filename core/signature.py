@@ -46,7 +46,7 @@ class Word(IntEnum):
     """0, or where launches are recorded: the capacity, the words used, and then the records."""
     ZERO = HEAP + 8
     STATES = HEAP + 9
-    """The word where the record of the first state starts, or 0."""
+    """The word where the record of the first stored state starts, or 0."""
     LOG = HEAP + 10
     """0, or a block with the old bytes of all that this step has overwritten in a state."""
     LOG_BYTES = HEAP + 11
@@ -55,7 +55,9 @@ class Word(IntEnum):
     """The list of the blocks that states have moved out of. The next step frees them."""
     LENDER = HEAP + 14
     """During a step, the address of the frame whose idle and spent lists it uses. Else 0."""
-    POINTERS = HEAP + 15
+    DECLARED_STATES = HEAP + 15
+    """The word where the record of the first declared state starts, or 0."""
+    POINTERS = HEAP + 16
     """One for each argument, then each result. Extents, strides and computed values follow."""
 
 
@@ -84,7 +86,14 @@ class Record(IntEnum):
     """The number of the failure for an extent without a default. That for no memory follows."""
     HAS_ROWS = 13
     """Whether `select` applies to its first dimension."""
-    DIMENSIONS = 14
+    NEXT_DECLARED = 14
+    """Where the record of the next declared state starts, or 0. `LINK` goes by what is stored."""
+    NEXT_PART = 15
+    """Where the record of a declared state's first part starts, or that of the next part, or 0."""
+    HALF_TYPE = 16
+    """For a part that is stored narrower than it is declared, 1 if it is f16 and 2 if bf16."""
+    DIMENSIONS = 17
+    """After the dimensions of a part follows its offset in each declared dimension."""
 
 
 class Dimension(IntEnum):
@@ -97,6 +106,11 @@ class Dimension(IntEnum):
     """The size that the type gives, or -1."""
     GROWS = 5
     """Whether `truncate` applies to it."""
+    DECLARED_AXIS = 6
+    DECLARED_STEP = 7
+    """In a part, one position along it is this many along that axis of the declared state."""
+    DECLARED_STRIDE = 8
+    """The same in bytes, while a part is copied in or out."""
 
 
 class EditFailure(IntEnum):
@@ -177,6 +191,16 @@ class Parameter:
 
 
 @dataclass
+class PartPlace:
+    """Where a part lies in its declared state."""
+
+    offsets: list[int]
+    axes: list[int]
+    steps: list[int]
+    """One position along dimension d of the part is `steps[d]` along the declared `axes[d]`."""
+
+
+@dataclass
 class State:
     """An argument and a result that a stream keeps between its steps."""
 
@@ -195,6 +219,11 @@ class State:
     """The row-major value that a new stream starts from, if that is not zeros."""
     is_returned: bool = True
     """Whether a plain call returns it. An input that never changes needs no output."""
+    replaced: list[int] = field(default_factory=list)
+    """The dimensions that start empty only because the first step gives the state a new size."""
+    parts: list[State] = field(default_factory=list)
+    """If there are any, they are stored in its place, and its own record only describes it."""
+    place: PartPlace | None = None
 
     @property
     def name(self) -> str:
@@ -203,7 +232,13 @@ class State:
     def grows(self, d: int) -> bool:
         """Whether the dimension starts empty, and steps change its size."""
         starts_empty = self.argument.shape[d] is None and self.defaults[d] == (Word.ZERO, 0)
-        return starts_empty and self.axis in (None, d)
+        return starts_empty and self.axis in (None, d) and d not in self.replaced
+
+    def keeps_rows_of(self, whole: State) -> bool:
+        """Whether the first dimension of this part is the first of the declared state."""
+        assert self.place is not None
+        runs = list(zip(self.place.axes, self.place.steps, strict=True))
+        return runs[:1] == [(0, 1)] and self.argument.shape[0] == whole.argument.shape[0]
 
     def word(self, d: int, which: Dimension = Dimension.SIZE) -> int:
         return self.record + Record.DIMENSIONS + d * len(Dimension) + which
@@ -266,33 +301,56 @@ class Signature:
 
     def first_words(self) -> list[int]:
         """What a new frame holds."""
-        words, link = [0] * self.words, int(Word.STATES)
+        words = [0] * self.words
+
+        def link(first: int, field: Record, states: list[State]) -> None:
+            for state in states:
+                words[first], first = state.record, state.record + field
+
+        link(Word.DECLARED_STATES, Record.NEXT_DECLARED, self.states)
+        link(Word.STATES, Record.LINK, [p for each in self.states for p in each.parts or [each]])
         # Beside a batch, a first extent that is always 1 is for all rows, as in broadcasting.
         has_batch = any(state.argument.shape[:1] not in ((), (1,)) for state in self.states)
         for state in self.states:
             rows = state.argument.shape[:1]
-            words[link], link = state.record, state.record + Record.LINK
-            described = {
-                Record.RANK: len(state.argument.shape),
-                Record.ITEM_BYTES: state.argument.dtype.itemsize,
-                Record.AXIS: -1 if state.axis is None else state.axis,
-                Record.IS_AXIS_FIRST: int(state.is_axis_first),
-                Record.FAILURE: state.failure,
-                Record.HAS_ROWS: int(bool(rows) and not (has_batch and rows == (1,))),
-            }
-            for offset, value in described.items():
-                words[state.record + offset] = value
-            for d, (default, n) in enumerate(
-                zip(state.defaults, state.argument.shape, strict=True)
-            ):
-                at = state.word(d, Dimension.DEFAULT_WORD)
-                words[at : at + 3] = *(default or (-1, 0)), -1 if n is None else n
-                words[state.word(d, Dimension.GROWS)] = int(state.grows(d))
+            has_rows = bool(rows) and not (has_batch and rows == (1,))
+            _describe(state, has_rows, words)
+            link(state.record + Record.NEXT_PART, Record.NEXT_PART, state.parts)
+            has_rows = has_rows and all(part.keeps_rows_of(state) for part in state.parts)
+            for part in state.parts:
+                _describe(part, has_rows, words)
+                if part.argument.element != state.argument.element:
+                    words[part.record + Record.HALF_TYPE] = 1 + (part.argument.element == "bf16")
         return words
 
     def new_failure(self, message: str, position: Position | None) -> int:
         self.failures.append(Diagnostic("error", message, position))
         return len(self.failures)
+
+
+def _describe(state: State, has_rows: bool, words: list[int]) -> None:
+    """Fills in the words of a record that never change."""
+    shape = state.argument.shape
+    described = {
+        Record.RANK: len(shape),
+        Record.ITEM_BYTES: state.argument.dtype.itemsize,
+        Record.AXIS: -1 if state.axis is None else state.axis,
+        Record.IS_AXIS_FIRST: int(state.is_axis_first),
+        Record.FAILURE: state.failure,
+        Record.HAS_ROWS: int(has_rows),
+    }
+    for offset, value in described.items():
+        words[state.record + offset] = value
+    for d, (default, n) in enumerate(zip(state.defaults, shape, strict=True)):
+        at = state.word(d, Dimension.DEFAULT_WORD)
+        words[at : at + 3] = *(default or (-1, 0)), -1 if n is None else n
+        words[state.word(d, Dimension.GROWS)] = int(state.grows(d))
+    if place := state.place:
+        for d, run in enumerate(zip(place.axes, place.steps, strict=True)):
+            at = state.word(d, Dimension.DECLARED_AXIS)
+            words[at : at + 2] = run
+        at = state.word(len(shape))
+        words[at : at + len(place.offsets)] = place.offsets
 
 
 def extent_name(word: int) -> str:

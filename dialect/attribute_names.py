@@ -13,8 +13,11 @@ WINDOW = "abut.window"
 """Marks a state that became a buffer, a start and a length. It holds the `axis`, any static
 `length`, `is_anchored` if the start is always 0, and `is_axis_first` if the axis is outermost."""
 DEFAULTS = "abut.defaults"
-"""Gives the shape of a state that starts as zeros. Each extent is two numbers: an argument and its
-dimension, -1 and a size, or -1 twice if it is unknown."""
+"""Two numbers for each extent of a state that starts as zeros: an argument and its dimension, or
+-1 and a size, or -1 twice if it is unknown, or -2 and 0 if the first step replaces it."""
+PART = "abut.part"
+"""On a state that stores a part of the declared state number `of`, which stays unused. The part
+starts at the `offsets`, and each of its dimensions runs along one of the `axes`, by `steps`."""
 INITIAL = "abut.initial"
 """The row-major bytes that a state of static shape starts from, if they are not zeros."""
 UNLISTED = "abut.unlisted"

@@ -14,6 +14,7 @@ from ...core.polynomial import ONE, Poly
 from ...core.signature import (
     Dimension,
     Parameter,
+    PartPlace,
     Record,
     Signature,
     Spacing,
@@ -28,6 +29,7 @@ from ...dialect.attribute_names import (
     DEFAULTS,
     INITIAL,
     KEY_ARGUMENT,
+    PART,
     STATE,
     UNLISTED,
     WINDOW,
@@ -110,17 +112,19 @@ class Boundary:
         self._result_attributes = function.attributes.get("res_attrs")
         plain = [port for port in ports if port.state is None]
         self.states = [port for port in ports if port.state is not None]
+        self.records: list[State] = []
+        """The state, or the part of one, that each of those ports is."""
         self.signature = signature = self._signature(plain)
         frame = self.block.add_argument(ir.Type.parse(POINTER), function.location)
         self.premises = Premises(Splicer(frame), globals)
         words = [word for each in signature.arguments for word in each.extents.values()]
-        words += [word for state in signature.states for word in _size_words(state)]
+        words += [word for state in self.records for word in _size_words(state)]
         sizes = dict(zip(words, self.read_sizes(words), strict=True))
         self.argument_extents = set(map(extent_name, words))
         self.arguments = [self._argument(i, port.values[0]) for i, port in enumerate(plain)]
         self.storages = [
             self._storage(state, port, sizes)
-            for state, port in zip(signature.states, self.states, strict=True)
+            for state, port in zip(self.records, self.states, strict=True)
         ]
         for _ in old:
             self.block.erase_argument(0)
@@ -157,7 +161,11 @@ class Boundary:
             state = State(first, _parameter("result", result, at), positions, record)
             state.is_returned = UNLISTED not in result.attributes
             _describe(state, port.attributes, passed, signature)
-            signature.states.append(state)
+            self.records.append(state)
+            if PART in port.attributes:
+                _add_part(state, port.attributes[PART], signature)
+            else:
+                signature.states.append(state)
         return signature
 
     def read_sizes(self, words: list[int]) -> list[ir.Value]:
@@ -236,6 +244,16 @@ def _size_words(state: State) -> list[int]:
     return words
 
 
+def _add_part(part: State, described: ir.DictAttr, signature: Signature) -> None:
+    """Call it while the part's record is the last, which its offsets are to follow."""
+    whole = signature.states[described["of"].value]
+    part.place = PartPlace(*(list(described[key]) for key in ("offsets", "axes", "steps")))
+    signature.new_word(len(part.place.offsets))
+    for d in _dynamic(part.argument) if not whole.parts else ():
+        whole.defaults[part.place.axes[d]] = part.defaults[d]
+    whole.parts.append(part)
+
+
 def _describe(
     state: State, attributes: ir.DictAttr, passed: dict[int, Parameter], signature: Signature
 ) -> None:
@@ -254,6 +272,7 @@ def _describe(
             state.defaults.append((passed[source].extents[n], 0))
         else:
             state.defaults.append((int(Word.ZERO), n) if n >= 0 else None)
+    state.replaced = [d for d, source in enumerate(numbers[::2]) if source == -2]
     subject = f"state '{state.name}'"
     unknown = f"{subject} needs an initial value: no input tells its size in dimension {{}}"
     state.failure = signature.new_failure(unknown, argument.position)

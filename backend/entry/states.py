@@ -32,7 +32,7 @@ def keep_states(
 ) -> HostCode:
     """Returns the code that describes the next states, which the caller then commits."""
     code, signature = HostCode(), boundary.signature
-    for state, port, old in zip(signature.states, following, boundary.storages, strict=True):
+    for state, port, old in zip(boundary.records, following, boundary.storages, strict=True):
         storage, *window = port.values
         if not window and not _can_keep(storage, views[old].buffer, views):
             storage = new_copy(storage, views, end)
@@ -73,7 +73,7 @@ def _can_keep(value: ir.Value, old: Buffer, views: Views) -> bool:
 
 def log_overwrites(boundary: Boundary, views: Views) -> None:
     """Has each op that writes into an old state save what it overwrites, for `abut_undo`."""
-    triples = zip(boundary.signature.states, boundary.states, boundary.storages, strict=True)
+    triples = zip(boundary.records, boundary.states, boundary.storages, strict=True)
     states = {
         views[old].buffer: each for each, port, old in triples if OVERWRITTEN in port.attributes
     }

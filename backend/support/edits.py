@@ -6,7 +6,7 @@ Each reports an `EditFailure` as a step reports a failed check, and has then cha
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from ...core.polynomial import Poly
@@ -130,7 +130,10 @@ class _Selection(_Edit):
 
     def text(self) -> str:
         self._check()
+        self._ready_packed()
         scratch = self._reserve()
+        with self._packed() as record:
+            self.call("abut_copy_parts", THE_FRAME, record, self[record + Record.NEXT_POINTER], 1)
         with self.with_rows() as record:
             is_new = self.compare(
                 self[record + Record.NEXT_POINTER], "ne", self[record + Record.POINTER]
@@ -150,8 +153,45 @@ class _Selection(_Edit):
     def _source(self, row: Poly) -> Poly:
         return self.peek(self.rows + row * WORD)
 
+    def _declared(self) -> AbstractContextManager[Poly]:
+        return self.records(Word.DECLARED_STATES, Record.NEXT_DECLARED)
+
+    @contextmanager
+    def _packed(self) -> Iterator[Poly]:
+        """Each declared state whose rows change, and are not the rows of its parts."""
+        moved = self.variable(0)
+        with self.loop(0, self.count) as i, self.when(self.compare(self._source(i), "ne", i)):
+            self.poke(moved, 1)
+        with self._declared() as record, self.when(self.has_parts(record)):
+            is_other = self.compare(
+                self[self[record + Record.NEXT_PART] + Record.HAS_ROWS], "eq", 0
+            )
+            size = self.select(self.compare(self.peek(moved), "eq", 0), self[record + _FIRST], -1)
+            conditions = (self.holds(record + each) for each in (Record.HAS_ROWS, Record.IS_SET))
+            with self.when(
+                self.all_of(*conditions, is_other, self.compare(size, "ne", self.count))
+            ):
+                yield record
+
+    def _ready_packed(self) -> None:
+        """Gathers the rows of such a state in its declared form, and allocates its new parts."""
+        with self._packed() as record:
+            _, size, row = self.blocks(record, Dimension.SIZE, Poly.of(0))
+            old, new = (
+                self.granted(self.ask("abut_allocate", THE_FRAME, Poly.of(self.times(n, row))))
+                for n in (size, self.count)
+            )
+            self.call("abut_copy_parts", THE_FRAME, record, old, 0)
+            with self.loop(0, self.count) as i:
+                self.copy(new + i * row, old + self._source(i) * row, row)
+            self.keep_as_next(record)
+            self[record + _FIRST + Dimension.NEXT_SIZE] = self.count
+            self[record + Record.NEXT_POINTER] = new
+            self.granted(self.ask("abut_ready_parts", THE_FRAME, record))
+
     def _check(self) -> None:
-        with self.records() as record, self.when(self.holds(record + Record.HAS_ROWS)):
+        with self._declared() as record, self.when(self.holds(record + Record.HAS_ROWS)):
+            self.call("abut_read_parts", THE_FRAME, record)
             fixed = self[record + _FIRST + Dimension.STATIC_SIZE]
             is_fixed, is_set = self.compare(fixed, "sge", 0), self.holds(record + Record.IS_SET)
             differs = self.all_of(is_fixed, self.compare(self.count, "ne", fixed))

@@ -101,10 +101,11 @@ class FrameCode(Code):
             self.line(f"llvm.br ^{test}(%{self.integer(now[0])} : i64)\n^{after}:")
 
     @contextmanager
-    def records(self) -> Iterator[Poly]:
-        with self.until_zero(self[Word.STATES]) as now:
+    def records(self, first: Integer = Word.STATES, link: Record = Record.LINK) -> Iterator[Poly]:
+        """Each record of the list that starts in the word `first`, by default the stored ones."""
+        with self.until_zero(self[first]) as now:
             yield now[0]
-            now[0] = self[now[0] + Record.LINK]
+            now[0] = self[now[0] + link]
 
     @contextmanager
     def dimensions(self, record: Poly) -> Iterator[tuple[Poly, Poly]]:

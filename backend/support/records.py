@@ -75,6 +75,19 @@ class RecordFunction(SupportFunction):
             stored = (row * across + (start + at) * along) * inner
             yield pointer + stored, (row * length + at) * inner, step * inner
 
+    def ready(self, record: Poly) -> Poly:
+        """Allocates the next value for its sizes, with room if it is a window. 0 if it cannot."""
+        length = self.blocks(record, Dimension.NEXT_SIZE).length
+        is_window = self.compare(self[record + Record.AXIS], "sge", 0)
+        self[record + Record.NEXT_CAPACITY] = self.select(is_window, length * 2 + 1, 1)
+        block, _ = self.allocate(record, Dimension.NEXT_SIZE)
+        self[record + Record.NEXT_POINTER], self[record + Record.NEXT_START] = block, 0
+        return block
+
+    def has_parts(self, record: Poly) -> str:
+        """Whether a declared state is stored in parts."""
+        return self.compare(self[record + Record.NEXT_PART], "ne", 0)
+
     def keep_as_next(self, record: Poly) -> None:
         """Makes the next value the same as the state."""
         for now, following in _NEXT.items():
@@ -196,6 +209,7 @@ def _extents() -> str:
     """An extent that only the first step will tell is 0."""
     f = RecordFunction("abut_state_extents", FRAME, "record", "extents")
     record, extents = f.parameters
+    f.call("abut_read_parts", THE_FRAME, record)
     is_set = f.compare(f[record + Record.IS_SET], "ne", 0)
     with f.dimensions(record) as (d, words):
         size = f.select(is_set, f[words + Dimension.SIZE], f[words + Dimension.DEFAULT_CONSTANT])
@@ -207,8 +221,11 @@ def _get() -> str:
     """Copies a state to a row-major array."""
     f = RecordFunction("abut_state_get", FRAME, "record", "data")
     record, data = f.parameters
+    f.call("abut_read_parts", THE_FRAME, record)
     with f.leaving_if(f.compare(f[record + Record.IS_SET], "eq", 0)):
         f.clear(data, Poly.product(f.blocks(record, Dimension.DEFAULT_CONSTANT)))
+    with f.leaving_if(f.has_parts(record)):
+        f.call("abut_copy_parts", THE_FRAME, record, data, 0)
     with f.runs(record) as (stored, place, count):
         f.copy(data + place, stored, count)
     return f.finished()
@@ -220,12 +237,12 @@ def _set() -> str:
     record, data, extents = f.parameters
     with f.dimensions(record) as (d, words):
         f[words + Dimension.NEXT_SIZE] = f.peek(extents + d * WORD)
-    length = f.blocks(record, Dimension.NEXT_SIZE).length
-    is_window = f.compare(f[record + Record.AXIS], "sge", 0)
-    f[record + Record.NEXT_CAPACITY] = f.select(is_window, length * 2 + 1, 1)
-    block, _ = f.allocate(record, Dimension.NEXT_SIZE)
-    f.leave_if(f.compare(block, "eq", 0), 0)
-    f[record + Record.NEXT_POINTER], f[record + Record.NEXT_START] = block, 0
+    with f.leaving_if(f.has_parts(record), 1):
+        with f.leaving_if(f.compare(f.ask("abut_ready_parts", THE_FRAME, record), "eq", 0), 0):
+            f.call("abut_release", THE_FRAME)
+        f.call("abut_copy_parts", THE_FRAME, record, data, 1)
+        f.call("abut_tidy", THE_FRAME)
+    f.leave_if(f.compare(f.ready(record), "eq", 0), 0)
     f.call("abut_advance", THE_FRAME, record)
     with f.runs(record) as (stored, place, count):
         f.copy(stored, data + place, count)

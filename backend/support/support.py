@@ -13,6 +13,7 @@ from ..kernels.target import Target
 from .blocks import block_functions
 from .edits import edit_functions
 from .pages import heap_only_functions, page_functions
+from .parts import part_functions
 from .records import record_functions
 
 _FILES = ("support.mlir", "pool.mlir")
@@ -42,5 +43,5 @@ def template(target: Target, *names: str, more: Sequence[str] = ()) -> ir.Module
 def support_module(target: Target, has_streams: bool = True) -> ir.Module:
     shares_pages = has_streams and target.triple.endswith("linux-gnu")
     more = block_functions() + (page_functions() if shares_pages else heap_only_functions())
-    more += record_functions() + edit_functions() if has_streams else []
+    more += record_functions() + part_functions() + edit_functions() if has_streams else []
     return template(target, *_FILES, more=more)

@@ -84,6 +84,10 @@ class Extents:
         self._abbreviated: dict[Poly, Poly] = {}
         self._steady: dict[Operation, set[Quantity]] = {}
 
+    def equate(self, quantity: Quantity, other: Quantity) -> None:
+        """Takes the two for equal. Call it before anything is traced through the first."""
+        self._known[quantity] = self._resolve(other)
+
     def shape(self, tensor: SSAValue) -> list[Poly]:
         if (shape := self._shapes.get(tensor)) is None:
             shape = self._shapes[tensor] = self._new_shape(tensor)

@@ -8,6 +8,7 @@ from xdsl.passes import ModulePass
 
 from ...core.diagnostics import Error
 from ..bufferize import BufferizePass
+from ..bufferize.state import SimplifyStatePass
 from ..codegen import CodegenPass
 from ..legalize.drop_annotations import DropAnnotationsPass
 from ..legalize.lower_to_linalg import LowerChecksPass, LowerToLinalgPass
@@ -20,13 +21,14 @@ def for_native_code(place: bool = True, canonicalize: bool = True) -> list[Modul
     """To buffers. The checks stay `abut.check`, which can show run-time values."""
     passes = legalize(raising=True, is_native=True)
     passes += [CanonicalizePass(cse=True, patterns="arithmetic")] if canonicalize else []
+    passes += [SimplifyStatePass(patterns="arithmetic")] if canonicalize and place else []
     last = BufferizePass(place, standalone=False, allow_unknown_ops=False)
     return [DropAnnotationsPass(), *passes, last]
 
 
 def for_stage(**options: Any) -> list[ModulePass]:
     """The same for another compiler, which has its say through the options of `abut-bufferize`."""
-    return [*_on_tensors(), BufferizePass(standalone=False, **options)]
+    return [*_on_tensors(), SimplifyStatePass(), BufferizePass(standalone=False, **options)]
 
 
 def to_level(

@@ -1,13 +1,15 @@
-"""The tensors that bufferization may leave in another one's storage, and who reads them."""
+"""The tensors that bufferization may leave in another one's storage."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from xdsl.ir import Block, SSAValue, Use
+from xdsl.dialects.bufferization import AllocTensorOp
+from xdsl.ir import Block, Operation, SSAValue
 
-from ....dialect.analysis.op_table import INSPECTIONS, SLICES
-from ....dialect.analysis.values import is_ranked, name_of
+from ....dialect.analysis.op_table import SLICES
+from ....dialect.analysis.values import is_ranked
+from ....dialect.emitter import Emitter, segments
 from ..place.lifetimes import never_aliases
 
 CUTS = (*SLICES, "tensor.cast")
@@ -28,7 +30,9 @@ def aliases(values: Iterable[SSAValue], block: Block) -> set[SSAValue]:
     return found
 
 
-def reads(value: SSAValue, block: Block) -> Iterator[Use]:
-    """Each use that may look at the elements in the storage of `value`."""
-    for alias in aliases([value], block):
-        yield from (u for u in alias.uses if name_of(u.operation) not in CUTS + INSPECTIONS)
+def copy_of(value: SSAValue, emit: Emitter) -> Operation:
+    """An op that gives the elements of `value` in storage of their own."""
+    copy = AllocTensorOp.create(
+        operands=[value], result_types=[value.type], properties=segments(0, 1, 0)
+    )
+    return emit.insert(copy)

@@ -9,61 +9,77 @@ from xdsl.dialects.builtin import (
     DictionaryAttr,
     IntegerAttr,
     ModuleOp,
-    StringAttr,
     UnitAttr,
     i64,
 )
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, OpResult, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue, Use
 
-from ....core.diagnostics import position_of
-from ....core.explanation import Carried, Kind
+from ....core.explanation import Kind
 from ....dialect.analysis.functions import routines
-from ....dialect.analysis.op_table import VIEWS
+from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES, INSERTIONS, VIEWS
 from ....dialect.analysis.regions import tensor_blocks
 from ....dialect.analysis.values import (
-    argument_attribute,
     is_structured,
     is_tensor,
     name_of,
     producer,
     shape_of,
 )
-from ....dialect.attribute_names import DECLARED_NAME, DEFAULTS, OVERWRITTEN, WINDOW, WRITABLE
+from ....dialect.attribute_names import DEFAULTS, OVERWRITTEN, WINDOW, WRITABLE
 from ....dialect.emitter import integer_array
 from ..place.spaces import Spaces
 from ..report.reasons import Cause, Refusal
-from ..report.report import spelled
 from ..views import DEFAULT_SPACE
 from .carrying import Carrying
 from .defaults import Defaults
-from .in_place import conflict_of, updates_of
-from .planning import Change, LoopStep, WindowPlan, WindowPlanner, all_steps
+from .in_place import overwrite_by, updates_of
+from .outcomes import describe
+from .overwrites import Overwrite, ReadMover
+from .planning import ENDS, Change, LoopStep, WindowPlan, WindowPlanner, all_steps
 from .swaps import can_swap, write_swap
 from .tensors import CarriedTensor
 from .windows import WindowWriter
 
 _GROWS = Change.GROWS_FRONT | Change.GROWS_BACK
 _DROPS = Change.DROPS_FRONT | Change.DROPS_BACK
+_ROUNDS = 4
+_SAVED = "it is a part of a carried value that is overwritten before it is read"
 
 
 def carry(module: ModuleOp, is_enabled: bool = True) -> Carrying:
     carrying = Carrying()
     for routine in routines(module):
-        blocks = tensor_blocks(routine)
-        owners = [routine, *(op for block in blocks for op in block.ops if op.regions)]
-        if tensors := [carried for op in owners for carried in carrying.facts.tensors(op)]:
-            for block in blocks:
-                carrying.facts.timeline(block)
-            _Carrier(carrying, Spaces(routine), is_enabled).run(tensors)
+        if carrier := _decided(routine, carrying, is_enabled):
+            carrier.rewrite()
     carrying.finish()
     return carrying
+
+
+def _decided(routine: Operation, carrying: Carrying, is_enabled: bool) -> _Carrier | None:
+    """Decides again as long as moving some reads lets more stay in place."""
+    facts, blocks = carrying.facts, tensor_blocks(routine)
+    owners = [routine, *(op for block in blocks for op in block.ops if op.regions)]
+    if not (tensors := [carried for op in owners for carried in facts.tensors(op)]):
+        return None
+    facts.equate_parts(routine)
+    mover, spaces, rounds = ReadMover(facts), Spaces(routine), _ROUNDS if is_enabled else 0
+    while True:
+        carrier = _Carrier(carrying, spaces, is_enabled, tensors)
+        if (rounds := rounds - 1) < 0 or not sum(map(mover.cure, carrier.obstructed)):
+            break
+    carrying.copies |= dict.fromkeys(mover.copies.values(), _SAVED)
+    for block in blocks:
+        facts.timeline(block)
+    return carrier
 
 
 class _Carrier:
     """Decides about the carried tensors of a function, outer ones first, then rewrites them."""
 
-    def __init__(self, carrying: Carrying, spaces: Spaces, is_enabled: bool):
+    def __init__(
+        self, carrying: Carrying, spaces: Spaces, is_enabled: bool, tensors: list[CarriedTensor]
+    ):
         self.carrying, self.facts, self.spaces, self.is_enabled = (
             carrying,
             carrying.facts,
@@ -75,16 +91,16 @@ class _Carrier:
         self.inner: dict[CarriedTensor, WindowPlan] = {}
         """The loops that go on with the window of a loop or a stream around them."""
         self.swaps: list[CarriedTensor] = []
-        self.marks: dict[CarriedTensor, dict[str, Attribute]] = {}
+        self.marks: dict[CarriedTensor, dict[str, Attribute]] = {each: {} for each in tensors}
+        self.obstructed: list[Overwrite] = []
+        """The overwrites that would keep a tensor in place, but for late reads."""
+        self.refusals: dict[SSAValue, Refusal] = {}
+        self.decisions = {each: self._decide(each) for each in tensors}
 
-    def run(self, tensors: list[CarriedTensor]) -> None:
-        for carried in tensors:
-            self.marks[carried] = {}
-            kind, why = (
-                self._decide(carried) if is_tensor(carried.argument) else ("alternates", None)
-            )
-            self._report(carried, kind, why)
-        states = [carried for carried in tensors if carried.result is None]
+    def rewrite(self) -> None:
+        self.carrying.refusals |= self.refusals
+        describe(self.decisions, self.plans | self.inner, self.carrying)
+        states = [carried for carried in self.decisions if carried.result is None]
         writers = {
             carried: WindowWriter(plan, self.carrying) for carried, plan in self.plans.items()
         }
@@ -96,19 +112,21 @@ class _Carrier:
             write_swap(carried, self.carrying)
 
     def _decide(self, carried: CarriedTensor) -> tuple[Kind, Refusal | None]:
+        if not is_tensor(carried.argument):
+            return "alternates", None
         if carried in self.inner:
             return _kind_of(self.inner[carried].changes), None
         is_state = carried.result is None
         is_free = self.is_enabled and self.spaces.of(carried.argument) == DEFAULT_SPACE
         refusal = self._find_plan(carried) if is_free else None
         for phase in carried.phases:
-            self.carrying.refusals[phase.argument] = refusal or Refusal(
+            self.refusals[phase.argument] = refusal or Refusal(
                 Cause.FROM_EARLIER_TRIP, phase.argument
             )
         if carried in self.plans:
             return _kind_of(self.plans[carried].changes), None
         if (updates := updates_of(carried, self.facts)) is not None:
-            conflict = conflict_of(updates, self.facts)
+            conflict = self._conflict(updates)
             # To overwrite all of a state, a step would first have to save all of it.
             is_whole = is_state and any(is_structured(use.operation) for use in updates)
             if not (conflict or is_whole):
@@ -122,15 +140,26 @@ class _Carrier:
         )
         if is_moved:
             return "copied", refusal or Refusal(Cause.LIES_ELSEWHERE, carried.phases[-1].next)
-        return "alternates", refusal
+        return "alternates", refusal or _why_anew(carried.phases[-1].next)
+
+    def _conflict(self, updates: list[Use]) -> Refusal | None:
+        """The first reader of an old value that comes too late for an update to overwrite it."""
+        readers = []
+        for overwrite in (overwrite_by(update, self.facts) for update in reversed(updates)):
+            readers += [use.operation for use in overwrite.late_reads(self.facts)]
+            # To cure one update may pass its reads on to the next.
+            self.obstructed += [overwrite] if readers else []
+        return Refusal(Cause.OLD_VALUE_NEEDED, readers[0]) if readers else None
 
     def _find_plan(self, carried: CarriedTensor) -> Refusal | None:
-        refusal, plans = None, []
+        refusal, plans, obstructed = None, [], []
         for axis in range(len(shape_of(carried.argument))):
             planner = WindowPlanner(self.facts, axis, self.taken)
             plans += filter(None, [planner.best_plan(carried)])
             refusal = refusal or planner.refusal
+            obstructed += planner.obstructed
         if not plans:
+            self.obstructed += obstructed if updates_of(carried, self.facts) is None else []
             return refusal
         plan = self.plans[carried] = max(plans, key=lambda each: bool(each.changes & _GROWS))
         for step in all_steps(plan.paths):
@@ -138,18 +167,6 @@ class _Carrier:
             if isinstance(step, LoopStep):
                 self.inner[step.plan.carried] = step.plan
         return None
-
-    def _report(self, carried: CarriedTensor, kind: Kind, why: Refusal | None) -> None:
-        argument, plan = carried.argument, self.plans.get(carried) or self.inner.get(carried)
-        name, position = argument_attribute(argument, DECLARED_NAME), position_of(carried.owner)
-        subject = f"state {name.data if isinstance(name, StringAttr) else f'in{argument.index}'}"
-        if carried.result:
-            subject = f"value {carried.result.index}"
-        type = spelled(argument) if is_tensor(argument) else str(argument.type)
-        axis, reason = plan.axis if plan else None, why and str(why)
-        self.carrying.outcomes.append(
-            Carried(name_of(carried.owner), position, subject, type, kind, axis, reason)
-        )
 
     def _mark(
         self, states: list[CarriedTensor], writers: dict[CarriedTensor, WindowWriter]
@@ -186,11 +203,21 @@ def _window(writer: WindowWriter, length: int) -> DictionaryAttr:
 
 
 def _kind_of(changes: Change) -> Kind:
-    if Change.OVERWRITES in changes:
+    moves_an_end = any(grows in changes and drops not in changes for grows, drops in ENDS)
+    if Change.OVERWRITES in changes and not moves_an_end:
         return "updated"
     if changes & _GROWS:
         return "slides" if changes & _DROPS else "grows"
     return "shrinks" if changes else "unchanged"
+
+
+def _why_anew(value: SSAValue) -> Refusal:
+    while view := producer(value, *VIEWS):
+        value = view.operands[0]
+    if producer(value, *BRANCHES):
+        return Refusal(Cause.REPLACED_IN_ARM, value.owner)
+    is_assembled = producer(value, *ASSEMBLIES, *INSERTIONS)
+    return Refusal(Cause.ASSEMBLED_ANEW if is_assembled else Cause.COMPUTED_ANEW, value.owner)
 
 
 def _is_new(value: SSAValue) -> bool:

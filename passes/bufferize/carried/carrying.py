@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from xdsl.dialects.bufferization import AllocTensorOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....core.explanation import Carried
+from ....core.formulas import Step
 from ....dialect.analysis.values import name_of
-from ....dialect.emitter import segments
 from ..place.given import Home
 from ..report.reasons import Refusal
 from ..views import View
-from .aliases import aliases
+from .aliases import aliases, copy_of
 from .facts import FunctionFacts, Timeline
 from .rewiring import Rewiring
+
+_LEAK = "it is handed on, but lies in the buffer of a carried value, which a later trip reuses"
 
 
 class Carrying:
@@ -27,9 +28,13 @@ class Carrying:
         """Why a carried value is copied if it is a piece of anything else."""
         self.deliverers: dict[Operation, str] = {}
         """For each op that puts a carried value in its buffer, the op that an explanation names."""
-        self.leaks: list[Operation] = []
-        """The copies of what would leave its block in the storage of a carried value."""
+        self.copies: dict[Operation, str] = {}
+        """The reason for each copy that keeps a value apart from the storage of a carried one."""
         self.outcomes: list[Carried] = []
+        self.in_place: dict[int, Carried] = {}
+        """The outcome of each state that stays in place, by its number."""
+        self.steps: list[Step] = []
+        """What the formulas in the outcomes need."""
         self._protected: dict[Block, list[SSAValue]] = defaultdict(list)
 
     def timeline_around(self, op: Operation) -> Timeline:
@@ -60,8 +65,5 @@ class Carrying:
         for i, value in enumerate(list(end.operands)):
             if value in leaking and not self.rewiring.is_rewired(end, i):
                 emit = self.facts.timeline(block).before(end, end.location)
-                copy = AllocTensorOp.create(
-                    operands=[value], result_types=[value.type], properties=segments(0, 1, 0)
-                )
-                end.operands[i] = emit.value(copy)
-                self.leaks.append(copy)
+                self.copies[copy := copy_of(value, emit)] = _LEAK
+                end.operands[i] = copy.results[0]

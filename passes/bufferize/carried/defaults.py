@@ -19,7 +19,7 @@ from .tensors import CarriedTensor
 
 Node = Poly | str
 """An extent, or a name that the model gives to some."""
-_UNKNOWN = -1, -1
+_UNKNOWN, _REPLACED = (-1, -1), (-2, 0)
 
 
 class Defaults:
@@ -83,7 +83,7 @@ class Defaults:
             if own.constant is not None or grows:
                 numbers += -1, own.constant or 0
             else:
-                numbers += self._found.get(own, _UNKNOWN)
+                numbers += self._found.get(own, _UNKNOWN if then == own else _REPLACED)
         return numbers
 
 

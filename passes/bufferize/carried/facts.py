@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from xdsl.builder import Builder
-from xdsl.dialects.builtin import LocationAttr
+from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
+from xdsl.dialects.builtin import DictionaryAttr, LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ....core.polynomial import Poly
-from ....dialect.analysis.extents import Extents
+from ....dialect.analysis.extents import Extents, Quantity
+from ....dialect.analysis.regions import blocks_of
+from ....dialect.analysis.values import argument_attribute, name_of, producer, shape_of
+from ....dialect.attribute_names import PART
 from ....dialect.checks import comparison_of
 from ....dialect.emitter import Emitter
 from ....dialect.ops import CheckOp
 from ..place.schedule import is_scalar
+from ..report.sizes import declared_place
 from .tensors import CarriedTensor, tensors_carried_by
+
+_LONG, _SHORT, _DEPTH = 1 << 20, 2, 8
+_CHOICES = {"arith.minsi": min, "arith.minui": min, "arith.maxsi": max, "arith.maxui": max}
 
 
 class Timeline:
@@ -57,6 +65,36 @@ class FunctionFacts:
         if block not in self._timelines:
             self._timelines[block] = Timeline(block, self.extents)
         return self._timelines[block]
+
+    def equate_parts(self, function: Operation) -> None:
+        """Gives one name to each dynamic extent that the parts of a state share."""
+        first: dict[tuple[int, int], Quantity] = {}
+        for argument in blocks_of(function)[0].args:
+            if isinstance(part := argument_attribute(argument, PART), DictionaryAttr):
+                whole, axes = declared_place(part)
+                for d in (d for d, n in enumerate(shape_of(argument)) if n == DYNAMIC):
+                    own = Quantity(argument, d)
+                    self.extents.equate(own, first.setdefault((whole, axes[d]), own))
+
+    def forget_timelines(self) -> None:
+        """Call it after ops have moved."""
+        self._timelines.clear()
+
+    def typical(self, poly: Poly, whole: SSAValue) -> int:
+        """The value of `poly` if the extents of `whole` are long, and all other unknowns small."""
+        values = dict.fromkeys(self.extents.names(self.extents.shape(whole)), _LONG)
+
+        def value_of(poly: Poly, depth: int) -> int:
+            for name in poly.names - values.keys():
+                values[name] = _SHORT
+                if name in self.extents.abbreviations:
+                    values[name] = value_of(self.extents.abbreviations[name], depth)
+                elif depth and (op := producer(self.extents.unknowns[name].value, *_CHOICES)):
+                    sides = (value_of(self.extents.integer(x), depth - 1) for x in op.operands)
+                    values[name] = _CHOICES[name_of(op)](sides)
+            return poly.estimate(values)
+
+        return value_of(poly, _DEPTH)
 
     def tensors(self, op: Operation) -> list[CarriedTensor]:
         if op not in self._tensors:

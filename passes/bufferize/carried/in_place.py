@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Block, OpResult, SSAValue, Use
+from xdsl.ir import OpResult, SSAValue, Use
 
+from ....core.polynomial import ONE
+from ....dialect.analysis.boxes import Box
 from ....dialect.analysis.op_table import BRANCHES, RESHAPES
 from ....dialect.analysis.regions import blocks_of, yielded
-from ....dialect.analysis.values import destination_positions, indexing_maps, is_structured, name_of
+from ....dialect.analysis.values import (
+    destination_positions,
+    indexing_maps,
+    is_structured,
+    name_of,
+    shape_of,
+    through_reshapes,
+)
 from ..place.lifetimes import writes_each_element_once
-from ..report.reasons import Cause, Refusal
 from .facts import FunctionFacts
+from .overwrites import Overwrite
 from .tensors import CarriedTensor
 
 
@@ -46,30 +55,46 @@ def _chain(value: SSAValue, source: SSAValue, facts: FunctionFacts) -> list[Use]
     return uses
 
 
-def conflict_of(updates: list[Use], facts: FunctionFacts) -> Refusal | None:
-    """A reader of an old value that comes too late for an update to overwrite it."""
-    for update in updates:
-        op, old = update.operation, update.operation.operands[update.index]
-        block = old.owner if isinstance(old.owner, Block) else old.owner.parent
-        assert block is not None
-        timeline = facts.timeline(block)
-        for use in old.uses:
-            user = use.operation
-            if name_of(user) == "tensor.dim" or _is_harmless(use, update):
-                continue
-            if user is op or timeline.time(user) > timeline.time(op):
-                return Refusal(Cause.OLD_VALUE_NEEDED, user)
-    return None
+def overwrite_by(update: Use, facts: FunctionFacts) -> Overwrite:
+    """What an op does to the old value that it takes as this operand."""
+    op, old = update.operation, update.operation.operands[update.index]
+    own = frozenset(i for i, x in enumerate(op.operands) if x is old and _is_harmless(i, update))
+    return Overwrite(op, [old], own, _written_boxes(update, facts))
 
 
-def _is_harmless(use: Use, update: Use) -> bool:
-    """Whether it is the update, or the same op reads just the element that it is about to write."""
-    if (op := use.operation) is not update.operation:
-        return False
-    if use.index == update.index:
+def updates_in(update: Use, facts: FunctionFacts) -> list[Use] | None:
+    """The update itself, or those in its body if it is a loop. None if they are not in place."""
+    for inner in facts.tensors(update.operation):
+        if inner.entrance == update.index:
+            return updates_of(inner, facts)
+    return [update]
+
+
+def _written_boxes(update: Use, facts: FunctionFacts) -> list[Box] | None:
+    if name_of(update.operation) not in ("scf.for", "tensor.insert", "tensor.insert_slice"):
+        return None
+    whole, boxes, extents = update.operation.operands[update.index], [], facts.extents
+    for use in updates_in(update, facts) or [update]:
+        op, name = use.operation, name_of(use.operation)
+        if len(through_reshapes(op.operands[use.index])) > 1 and use is not update:
+            return None
+        if name == "tensor.insert_slice":
+            boxes.append(extents.box(op))
+        elif name == "tensor.insert":
+            indices = list(map(extents.integer, op.operands[2:]))
+            boxes.append(Box.dense(indices, [ONE] * len(shape_of(whole))))
+        elif name != "scf.for":
+            return None
+    return boxes
+
+
+def _is_harmless(operand: int, update: Use) -> bool:
+    """Whether it is the update, or reads just the element that the op is about to write."""
+    op = update.operation
+    if operand == update.index:
         return True
     maps = indexing_maps(op) if is_structured(op) else None
     result = list(destination_positions(op)).index(update.index) if maps else 0
     return bool(
-        maps and maps[use.index] == maps[update.index] and writes_each_element_once(op, result)
+        maps and maps[operand] == maps[update.index] and writes_each_element_once(op, result)
     )

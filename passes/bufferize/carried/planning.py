@@ -11,23 +11,24 @@ import heapq
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
+from itertools import dropwhile
 
-from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
 
 from ....core.polynomial import ZERO, Poly
 from ....dialect.analysis.boxes import Box
-from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES
+from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES, UPDATES
 from ....dialect.analysis.regions import blocks_of, yielded
-from ....dialect.analysis.values import is_tensor, name_of, producer, shape_of
+from ....dialect.analysis.values import is_structured, is_tensor, name_of, producer, shape_of
 from ....dialect.checks import boxes_of
 from ....dialect.emitter import Emitter
 from ..place.assembly import Assembly, Piece, assembly_of
 from ..report.reasons import Cause, Refusal
-from .aliases import CUTS, reads
+from .aliases import CUTS
 from .facts import FunctionFacts
+from .in_place import updates_of
+from .overwrites import Overwrite
 from .tensors import CarriedTensor
-
-_TYPICAL_EXTENT = 1000
 
 
 class Change(Flag):
@@ -38,7 +39,7 @@ class Change(Flag):
     OVERWRITES = auto()
 
 
-_ENDS = (Change.GROWS_FRONT, Change.DROPS_FRONT), (Change.GROWS_BACK, Change.DROPS_BACK)
+ENDS = (Change.GROWS_FRONT, Change.DROPS_FRONT), (Change.GROWS_BACK, Change.DROPS_BACK)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class JoinStep:
     """The part of the line whose contents are still needed. `front` and `back` are added to it."""
     front: Poly = ZERO
     back: Poly = ZERO
+    overwrites: bool = False
     last_reader: Operation | None = None
     """The last op that reads the old value, if this overwrites a part of it."""
 
@@ -71,13 +73,26 @@ class LoopStep:
     plan: WindowPlan
 
 
+@dataclass(frozen=True)
+class UpdateStep:
+    """An op that writes parts of a value on the line, which it takes as that `operand`."""
+
+    result: OpResult
+    operand: int
+    offset: Poly
+
+
+WindowStep = JoinStep | BranchStep | LoopStep | UpdateStep
+
+
 @dataclass
 class BlockPath:
     """How one block comes to `goal`, which it hands on."""
 
+    block: Block
     goal: SSAValue
     offset: Poly = ZERO
-    steps: list[JoinStep | BranchStep | LoopStep] = field(default_factory=list)
+    steps: list[WindowStep] = field(default_factory=list)
     changes: Change = field(default_factory=lambda: Change(0))
 
 
@@ -93,8 +108,23 @@ class WindowPlan:
     def changes(self) -> Change:
         return self.paths[0].changes | self.paths[-1].changes
 
+    def overwrites_after(self, join: JoinStep) -> bool:
+        """Whether a later step of the same trip may write over what `join` has added."""
+        later = dropwhile(lambda step: step is not join, all_steps(self.paths))
+        return any(
+            isinstance(step, UpdateStep) or (isinstance(step, JoinStep) and step.overwrites)
+            for step in later
+            if step is not join
+        )
 
-def all_steps(paths: list[BlockPath]) -> list[JoinStep | BranchStep | LoopStep]:
+    @property
+    def needs_window(self) -> bool:
+        """False if the tensor passes through, or is only updated where it lies."""
+        has_joins = any(isinstance(step, JoinStep) for step in all_steps(self.paths))
+        return bool(self.changes if has_joins else self.changes & ~Change.OVERWRITES)
+
+
+def all_steps(paths: list[BlockPath]) -> list[WindowStep]:
     """The steps of these paths, with those in their branches and loops."""
     found = []
     for step in (step for path in paths for step in path.steps):
@@ -112,6 +142,10 @@ class _Line:
     low: Poly
     high: Poly
     """Between these two, the line holds values."""
+    history: list[SSAValue]
+    """Each value that has been on the line, and so may lie in its storage."""
+    is_writable: bool
+    """Whether those may be overwritten. In an inner loop, others may still need them."""
     blocked: Change = field(default_factory=lambda: Change(0))
     """The ends past which older values lie, as the drops that left them there."""
 
@@ -121,25 +155,24 @@ class WindowPlanner:
         """The results in `taken` lie on the line of another carried value."""
         self.facts, self.extents, self.axis, self.taken = facts, facts.extents, axis, taken
         self.refusal: Refusal | None = None
+        self.obstructed: list[Overwrite] = []
+        """The overwrites that late reads have kept out of a plan."""
         self._takes_siblings = True
 
     def best_plan(self, carried: CarriedTensor) -> WindowPlan | None:
         """The plan that keeps `carried` a window along the axis, or None if there is none."""
         # A concat that the next value does not come from may still write what that is made of.
         for self._takes_siblings in (True, False):
-            if (plan := self._plan(carried, is_outermost=True)) and plan.changes:
+            if (plan := self._plan(carried, is_outermost=True)) and plan.needs_window:
                 return plan
         return None
 
     def _plan(self, carried: CarriedTensor, is_outermost: bool) -> WindowPlan | None:
         paths = []
         for phase in carried.phases:
-            overwritable = phase.argument if is_outermost else None
-            if not (
-                path := self._path(
-                    phase.block, phase.next, self._line(phase.argument), overwritable
-                )
-            ):
+            old = phase.argument
+            line = _Line({old: ZERO}, ZERO, self._length(old), [old], is_outermost)
+            if not (path := self._path(phase.block, phase.next, line)):
                 return None
             paths.append(path)
         return WindowPlan(carried, self.axis, paths)
@@ -147,13 +180,12 @@ class WindowPlanner:
     def _length(self, value: SSAValue) -> Poly:
         return self.extents.extent(value, self.axis)
 
-    def _line(self, value: SSAValue) -> _Line:
-        return _Line({value: ZERO}, ZERO, self._length(value))
-
-    def _path(
-        self, block: Block, goal: SSAValue, line: _Line, overwritable: SSAValue | None = None
-    ) -> BlockPath | None:
-        path, sources, timeline = BlockPath(goal), self._sources(goal), self.facts.timeline(block)
+    def _path(self, block: Block, goal: SSAValue, line: _Line) -> BlockPath | None:
+        path, sources, timeline = (
+            BlockPath(block, goal),
+            self._sources(goal),
+            self.facts.timeline(block),
+        )
         pending, now = self._times_of_users(list(line.offsets), block), -1
         while pending:
             if (time := heapq.heappop(pending)) <= now:
@@ -161,9 +193,10 @@ class WindowPlanner:
             op, now = timeline.ops[time], time
             results = [result for result in op.results if result not in self.taken]
             if name_of(op) in ASSEMBLIES and results:
-                step = self._join(op, line, path, sources, None if path.steps else overwritable)
+                step = self._join(op, line, path, sources)
             else:
-                steps = (self._enter(each, line, path) for each in results if each in sources)
+                wanted = (each for each in results if each in sources)
+                steps = (self._update(r, line, path) or self._enter(r, line, path) for r in wanted)
                 step = next(filter(None, steps), None)
             if step:
                 path.steps.append(step)
@@ -176,7 +209,7 @@ class WindowPlanner:
         return path
 
     def _sources(self, goal: SSAValue) -> set[SSAValue]:
-        """All that `goal` may be a cut or a join of."""
+        """All that `goal` may be a cut, a join or an update of."""
         found, pending = {goal}, [goal]
         while pending:
             op, operands = (value := pending.pop()).owner, []
@@ -184,6 +217,8 @@ class WindowPlanner:
                 operands = [yielded(arm)[value.index] for arm in blocks_of(value.op)]
             elif isinstance(op, Operation) and name_of(op) in (*CUTS, *ASSEMBLIES):
                 operands = list(op.operands)
+            elif isinstance(op, Operation) and name_of(op) in UPDATES:
+                operands = [op.operands[1]]
             elif carried := self.facts.carried_to(value):
                 operands = [carried.start]
             pending += (new := [x for x in operands if is_tensor(x) and x not in found])
@@ -235,7 +270,6 @@ class WindowPlanner:
         line: _Line,
         path: BlockPath,
         sources: set[SSAValue],
-        overwritable: SSAValue | None,
     ) -> JoinStep | None:
         result, assembly = op.results[0], assembly_of(op, self.extents)
         pieces = _pieces(assembly)
@@ -248,20 +282,26 @@ class WindowPlanner:
         options = [self._around(result, pieces, *each, line) for each in shifts.items()]
         if not options:
             return None
-        join, changes = max(options, key=lambda option: self._merit(*option, pieces))
+        join, changes = max(options, key=lambda option: self._merit(*option, pieces, line))
         added = [piece.value for i, piece in pieces.items() if i not in join.resident]
         if result not in sources and changes:
             is_wanted = self._takes_siblings and added and sources.issuperset(added)
             if not is_wanted or Change.OVERWRITES in changes:
                 return None
         if Change.OVERWRITES in changes:
-            if overwritable is None or not (join := self._after_readers(join, overwritable)):
+            overwrite = Overwrite(op, list(line.history), join.resident)
+            if not (line.is_writable and self._may_overwrite(overwrite)):
                 return None
+            readers = (use.operation for use in overwrite.reads())
+            timeline = self.facts.timeline(path.block)
+            last = max(readers, key=timeline.time, default=None)
+            join = replace(join, overwrites=True, last_reader=last)
             line.offsets.clear()
         line.low, line.high = join.kept[0] - join.front, join.kept[1] + join.back
         for piece in pieces.values():
             line.offsets.setdefault(piece.value, join.offset + piece.box.offsets[self.axis])
         line.offsets[result] = join.offset
+        line.history.append(result)
         path.changes |= changes
         return join
 
@@ -293,24 +333,45 @@ class WindowPlanner:
         changes |= Change.GROWS_BACK if back != 0 else Change(0)
         return JoinStep(result, offset, frozenset(resident), kept, front, back), changes
 
-    def _merit(self, join: JoinStep, changes: Change, pieces: dict[int, Piece]) -> tuple[bool, int]:
+    def _merit(
+        self, join: JoinStep, changes: Change, pieces: dict[int, Piece], line: _Line
+    ) -> tuple[int, bool]:
+        """A join that leaves more in place is better, unless it overwrites for little gain."""
         staying = Poly.sum(pieces[i].box.sizes[self.axis] for i in join.resident)
-        return Change.OVERWRITES not in changes, staying.estimate(_TYPICAL_EXTENT)
+        length = self.facts.typical(staying, line.history[0])
+        return length * (1 if Change.OVERWRITES in changes else 2), Change.OVERWRITES not in changes
 
-    def _after_readers(self, join: JoinStep, old: SSAValue) -> JoinStep | None:
-        op = join.result.op
-        assert op.parent is not None
-        timeline = self.facts.timeline(op.parent)
-        uses = (
-            u
-            for u in reads(old, op.parent)
-            if u.operation is not op or u.index not in join.resident
-        )
-        last = max((use.operation for use in uses), key=timeline.time, default=None)
-        if last and timeline.time(last) >= timeline.time(op):
-            self.refusal = Refusal(Cause.OLD_VALUE_NEEDED, last)
+    def _may_overwrite(self, overwrite: Overwrite) -> bool:
+        if late := overwrite.late_reads(self.facts):
+            self.refusal = Refusal(Cause.OLD_VALUE_NEEDED, late[0].operation)
+            self.obstructed.append(overwrite)
+        return not late
+
+    def _update(self, result: OpResult, line: _Line, path: BlockPath) -> UpdateStep | None:
+        """Follows the line through an insertion, or through a loop of insertions."""
+        update = self._update_to(result)
+        if not (update and line.is_writable):
             return None
-        return replace(join, last_reader=last)
+        op, old = result.op, result.op.operands[update.index]
+        if (offset := self._locate(old, line)) is None:
+            return None
+        if not self._may_overwrite(Overwrite(op, list(line.history), frozenset([update.index]))):
+            return None
+        line.offsets = {result: offset}
+        line.history.append(result)
+        path.changes |= Change.OVERWRITES
+        return UpdateStep(result, update.index, offset)
+
+    def _update_to(self, result: OpResult) -> Use | None:
+        """The operand that `result` is made from by writing parts of it, if there is one."""
+        if name_of(result.op) in UPDATES:
+            return Use(result.op, 1)
+        carried = self.facts.carried_to(result)
+        inner = carried and updates_of(carried, self.facts)
+        if not (carried and inner) or any(is_structured(use.operation) for use in inner):
+            return None
+        assert carried.entrance is not None
+        return Use(result.op, carried.entrance)
 
     def _enter(
         self, result: OpResult, line: _Line, path: BlockPath
@@ -337,10 +398,11 @@ class WindowPlanner:
             step = LoopStep(result, offset, plan)
             changes = plan.changes | self._drops(offset, carried.start, line)
             # A later trip would write over what was dropped, which may still be needed out here.
-            if any(grows in plan.changes and drops in changes for grows, drops in _ENDS):
+            if any(grows in plan.changes and drops in changes for grows, drops in ENDS):
                 return None
         path.changes |= changes
         line.offsets, line.low, line.high = {result: ZERO}, ZERO, self._length(result)
+        line.history.append(result)
         line.blocked = changes & (Change.DROPS_FRONT | Change.DROPS_BACK)
         return step
 

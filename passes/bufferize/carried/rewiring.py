@@ -24,6 +24,8 @@ class Rewiring:
     def __init__(self, extents: Extents):
         self.stand_ins: dict[SSAValue, SSAValue] = {}
         """The tensor that the users of each old value get instead."""
+        self.keepers: set[Operation] = set()
+        """The ops that go on using an old value, though it has a stand-in."""
         self._extents = extents
         self._placeholders: dict[SSAValue, Operation] = {}
         self._operands: dict[Operation, dict[int, Sequence[SSAValue]]] = defaultdict(dict)
@@ -57,7 +59,7 @@ class Rewiring:
         for op, changed in self._operands.items():
             op.operands = [v for i, old in enumerate(op.operands) for v in changed.get(i, [old])]
         for old, new in self.stand_ins.items():
-            old.replace_all_uses_with(new)
+            old.replace_uses_with_if(new, lambda use: use.operation not in self.keepers)
         for op in dict.fromkeys(v.op for v in self._placeholders if isinstance(v, OpResult)):
             self._give_results(op)
         for old in self._placeholders:

@@ -18,14 +18,23 @@ from ....core.dtypes import element_bytes
 from ....core.polynomial import ZERO, Poly
 from ....dialect.analysis.boxes import Box
 from ....dialect.analysis.regions import blocks_of
-from ....dialect.analysis.values import element_of, shape_of
+from ....dialect.analysis.values import element_of, name_of, shape_of
 from ....dialect.emitter import INDEX, Emitter
 from ..place.given import Home
 from ..report.reasons import Cause, Refusal
 from ..report.report import MOVE
 from ..views import View, storage_type
 from .carrying import Carrying
-from .planning import BlockPath, BranchStep, Change, JoinStep, LoopStep, WindowPlan, all_steps
+from .planning import (
+    BlockPath,
+    BranchStep,
+    Change,
+    JoinStep,
+    LoopStep,
+    UpdateStep,
+    WindowPlan,
+    all_steps,
+)
 
 _SHORT_RUN_BYTES = 256
 _WIDE = 16
@@ -104,6 +113,8 @@ class WindowWriter:
         for step in path.steps:
             if isinstance(step, JoinStep):
                 at = self._join(step, at)
+            elif isinstance(step, UpdateStep):
+                self._update(step, at)
             else:
                 window = (
                     self._branch(step, at) if isinstance(step, BranchStep) else self._loop(step, at)
@@ -127,8 +138,27 @@ class WindowWriter:
             emit = timeline.earliest(needed, [at.settled_by, reader], reader.location)
             wait = Cause.OLD_VALUE_READ
         home = self._view(at.storage, at.origin + join.offset, shape, emit).buffer
-        self.carrying.homes[join.result] = Home(home, join.resident, Refusal(wait, home.owner))
+        until = Refusal(wait, home.owner)
+        if self.plan.overwrites_after(join):
+            until = Refusal(Cause.SLOT_OVERWRITTEN, op)
+        self.carrying.homes[join.result] = Home(home, join.resident, until)
         return at
+
+    def _update(self, step: UpdateStep, at: _LineOrigin) -> None:
+        """Lends the op its part of the buffer to write. Later ops may only read what it leaves."""
+        op, result = step.result.op, step.result
+        old, emit = (
+            op.operands[step.operand],
+            self.carrying.timeline_around(op).before(op, op.location),
+        )
+        view = self._view(at.storage, at.origin + step.offset, self.extents.shape(old), emit)
+        op.operands[step.operand] = view.as_tensor(old.type, emit, writable=True)
+        after = Emitter(Builder(InsertPoint.after(op)), op.location, self.extents)
+        # This copies nothing, unless one-shot finds that the op needs a buffer of its own.
+        keeper = view.receive(result, after)
+        self.carrying.deliverers[keeper] = name_of(op)
+        self.carrying.rewiring.keepers.add(keeper)
+        self.carrying.rewiring.stand_ins[result] = view.as_tensor(result.type, after)
 
     def _reserve(self, join: JoinStep, at: _LineOrigin, emit: Emitter) -> _LineOrigin:
         """Moves what is kept to a new buffer if there is no room around it, or far too much."""

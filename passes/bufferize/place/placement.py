@@ -49,7 +49,6 @@ from .spaces import Spaces
 from .updates import leave_views_alone, read_destinations_as_inputs
 
 _FEW_READERS = 8
-_LEAK = "it is handed on, but lies in the buffer of a carried value, which a later trip reuses"
 
 Plans = list[tuple[Block, Plan, Setting]]
 
@@ -90,9 +89,10 @@ def plan_blocks(
 def place_tensors(module: ModuleOp, place: bool) -> Report:
     carrying, extents, found = carry(module, place), Extents(), routines(module)
     only = found[0] if len(found) == 1 and isinstance(found[0], FuncOp) else None
-    report = Report(Sizes(only, extents), carrying.outcomes, carrying.deliverers)
-    for copy in carrying.leaks:
-        report.expect_copy(copy, copy.parent_op() or copy, _LEAK, None)
+    report = Report(Sizes(only, extents), carrying.outcomes, carrying.deliverers, carrying.in_place)
+    report.sizes.formulas.steps += carrying.steps
+    for copy, reason in carrying.copies.items():
+        report.expect_copy(copy, copy.parent_op() or copy, reason, None)
     plans = plan_blocks(module, extents, carrying, place)
     if place:
         _refuse_broken_promises(plans)

@@ -26,7 +26,7 @@ def is_scalar(op: Operation) -> bool:
 
 def hoist_scalars(function: Operation) -> None:
     _give_splits_sizes(function)
-    _trace_dims(function)
+    trace_dims(function)
     for block in tensor_blocks(function):
         # Each scalar op moves up to the last other op that it depends on, and keeps its order
         # among the scalars there. A check thus still comes before what it guards.
@@ -55,7 +55,7 @@ def _give_splits_sizes(function: Operation) -> None:
         Rewriter.replace_op(op, [], [emit.cast(new, old.type) for new, old in pairs])
 
 
-def _trace_dims(function: Operation) -> None:
+def trace_dims(function: Operation) -> None:
     extents = Extents()
     for op in [each for each in walk(function) if type(each) is tensor.DimOp]:
         if is_tensor(op.source):

@@ -96,6 +96,16 @@ class Cause(Enum):
         "its slot holds a part of the old value, which is read until it has been computed",
         "the old value is read here",
     )
+    SLOT_OVERWRITTEN = (
+        "its slot is in a carried value, of which a later op overwrites a part",
+        "it is joined to that value here",
+    )
+    COMPUTED_ANEW = ("{op} computes all of the next value", "it is computed here")
+    ASSEMBLED_ANEW = (
+        "{op} assembles the next value from pieces that cannot stay where they are in the old one",
+        "it is assembled here",
+    )
+    REPLACED_IN_ARM = ("an arm of {op} replaces it", "the branch is here")
     LIES_ELSEWHERE = (
         "the next value is not computed, but is an argument or a constant, or a part of one",
         "it comes from here",

@@ -36,6 +36,8 @@ class Report:
     carried: list[Carried]
     names: dict[Operation, str]
     """What to call the ops that the source does not have."""
+    in_place: dict[int, Carried] = field(default_factory=dict)
+    """What is told of each state that is meant to stay in place, by its number."""
     decisions: list[Decision] = field(default_factory=list)
     suspects: dict[str, Suspect] = field(default_factory=dict)
     """By their tag."""

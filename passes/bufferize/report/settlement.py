@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ....bridge.mlir import defining_op, find_ops, ir, position_of
 from ....core.diagnostics import Error, note
-from ....core.explanation import Decision, Outcome
+from ....core.explanation import Decision, Outcome, StateMove
 from ....core.polynomial import Poly
 from ....dialect.analysis.op_table import MATERIALIZE, VIEWS
 from ....dialect.analysis.values import (
@@ -24,6 +24,7 @@ from ....dialect.analysis.values import (
 from .conflicts import why_not_in_place
 from .report import MOVE, Report, Suspect
 from .sizes import static_bytes
+from .states import state_under
 from .timeline import is_copy
 
 _ALLOCATIONS = ("memref.alloc", "tensor.empty")
@@ -112,8 +113,17 @@ class Settlement:
             if outcome.action != "copied":
                 outcome.action, outcome.reason = "copied", reason
                 outcome.bytes = outcome.bytes if size is None else size
-                return
+                return self._charge(copy, outcome)
         self.add_copy(copy, name, reason, self._formula(copy.operands[1], copy))
+        return self._charge(copy, self.report.decisions[-1].outcomes[0])
+
+    def _charge(self, copy: ir.Operation, outcome: Outcome) -> None:
+        """Counts a copy out of a state among the bytes that a step moves for that state."""
+        source, target = map(state_under, copy.operands) if self.report.in_place else (None, None)
+        if source is not None and source != target and (state := self.report.in_place.get(source)):
+            when = "" if copy.parent.name == "func.func" else "in a loop or a branch"
+            move = StateMove("copies", outcome.bytes, outcome.reason or "", when, outcome.formula)
+            state.moves = [*(state.moves or ()), move]
 
     def add_copy(
         self, copy: ir.Operation, name: str, reason: str, formula: Poly | None = None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
-from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, StringAttr
+from xdsl.dialects.builtin import DenseArrayBase, DictionaryAttr, IntegerAttr, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
@@ -23,7 +23,7 @@ from ....dialect.analysis.values import (
     shape_of,
     spelling,
 )
-from ....dialect.attribute_names import DECLARED_NAME, KEY_ARGUMENT, WINDOW
+from ....dialect.attribute_names import DECLARED_NAME, KEY_ARGUMENT, PART, STATE, WINDOW
 
 
 def static_bytes(shape: Sequence[int], element: object) -> int | None:
@@ -31,13 +31,15 @@ def static_bytes(shape: Sequence[int], element: object) -> int | None:
 
 
 class Sizes:
-    def __init__(self, function: FuncOp | None, extents: Extents):
-        """Only the arguments of `function` count as known."""
-        self.function, self.extents = function, extents
+    def __init__(self, function: FuncOp | None, extents: Extents, prefix: str = ""):
+        """Only the arguments of `function` count as known. The names of steps get the `prefix`."""
+        self.function, self.extents, self._prefix = function, extents, prefix
         self.formulas = Formulas([], [])
         self._known: dict[Quantity | None, Poly] = {}
         self._bytes: dict[object, Poly | None] = {}
         self._meanings: dict[str, Poly | None] = {}
+        self._states: dict[int, int] = {}
+        """The position of each declared state among the arguments, by its number."""
         if function:
             for argument in _given(function):
                 self._add_argument(argument)
@@ -48,10 +50,14 @@ class Sizes:
             return None
         key = (spelling(element_of(value)), *self.extents.shape(value))
         if key not in self._bytes:
-            self._explain(count := self.extents.product(key[1:]))
-            formula = self._restated(count)
+            formula = self.formula(self.extents.product(key[1:]))
             self._bytes[key] = formula and formula * element_bytes(key[0])
         return self._bytes[key]
+
+    def formula(self, poly: Poly) -> Poly | None:
+        """`poly` in terms of the extents of the arguments, if it depends on nothing else."""
+        self._explain(poly)
+        return self._restated(poly)
 
     def _restated(self, poly: Poly) -> Poly | None:
         meanings = {name: meaning for name in poly.names if (meaning := self._meanings.get(name))}
@@ -71,8 +77,8 @@ class Sizes:
                 continue
             restated = list(filter(None, map(self._restated, operands)))
             if operation and len(restated) == len(operands):
-                self.formulas.steps.append(Step(name, operation, restated))
-                self._meanings[name] = Poly.of(name)
+                self.formulas.steps.append(Step(self._prefix + name, operation, restated))
+                self._meanings[name] = Poly.of(self._prefix + name)
             else:
                 self._meanings[name] = self._argument_extent(name)
 
@@ -103,10 +109,24 @@ class Sizes:
             assert isinstance(axis, IntegerAttr)
             quantities[axis.value.data] = Quantity(value.block.args[value.index + 2])
             shape[axis.value.data] = length.value.data if isinstance(length, IntegerAttr) else None
+        if isinstance(part := argument_attribute(value, PART), DictionaryAttr):
+            whole, axes = declared_place(part)
+            pairs = zip(quantities, axes, strict=True)
+            self._known |= {each: Poly.of(extent_name(self._states[whole], d)) for each, d in pairs}
+            return
+        if isinstance(number := argument_attribute(value, STATE), IntegerAttr):
+            self._states[number.value.data] = i
         self._known |= {each: Poly.of(extent_name(i, d)) for d, each in enumerate(quantities)}
         self.formulas.arguments.append(
             Argument(name.data if isinstance(name, StringAttr) else f"in{i}", shape)
         )
+
+
+def declared_place(part: DictionaryAttr) -> tuple[int, list[int]]:
+    """The number of a part's declared state, and the axis there of each of its dimensions."""
+    number, axes = part.data["of"], part.data["axes"]
+    assert isinstance(number, IntegerAttr) and isinstance(axes, DenseArrayBase)
+    return number.value.data, list(map(int, axes.get_values()))
 
 
 def _given(function: FuncOp) -> Iterator[BlockArgument]:

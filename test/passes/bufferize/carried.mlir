@@ -97,7 +97,7 @@ func.func @nested(%first: !t, %x: tensor<2xf32>, %n: index) -> !t {
 // -----
 // CHECK: value 0 (tensor<4xf32>): updated in place{{$}}
 // CHECK-NEXT: value 1 (tensor<4xf32>): updated in place along axis 0
-// CHECK-NEXT: value 2 (tensor<4xf32>): alternates two buffers{{$}}
+// CHECK-NEXT: value 2 (tensor<4xf32>): alternates two buffers, because {{.*}} computes all of the next value
 !t = tensor<4xf32>
 !one = tensor<1xf32>
 func.func @others(%first: !t, %x: !one, %n: index) -> (!t, !t, !t) {
