@@ -1,7 +1,7 @@
-"""Keeps the resizing of byte images from being traced.
+"""Keeps resizes that interpolate from being traced.
 
-PyTorch's tracing replaces it by a formula that rounds otherwise than its kernel does. A custom op
-is not traced into, so it reaches the graph whole, and runs eagerly.
+PyTorch's tracing replaces them by a formula that rounds bytes otherwise than its kernel does, and
+turns an infinity into a NaN. A custom op is not traced into, so it reaches the graph whole.
 """
 
 # pyright: reportMissingImports=false
@@ -10,10 +10,14 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 from torch.nn import functional
 
-_MODES = ("bilinear", "bicubic")
+from ...importers.pytorch.rules.sampling import resize
+from ...importers.pytorch.rules.table import rule
+
+_MODES = ("linear", "bilinear", "trilinear", "bicubic")
 
 
 def _interpolate(
@@ -30,8 +34,21 @@ def _interpolate(
     )
 
 
-_opaque = torch.library.custom_op("abut::interpolate_uint8", _interpolate, mutates_args=())
+_opaque = torch.library.custom_op("abut::interpolate", _interpolate, mutates_args=())
 _opaque.register_fake(_interpolate)
+
+
+@rule("abut.interpolate")
+def _lowered(call: Any, x: Any, size: Any, factors: Any, *options: Any) -> Any:
+    mode, aligns, recomputes, antialias = options
+    factors = None if recomputes else factors
+    return resize(call, x, factors, mode == "bicubic", bool(aligns), antialias)
+
+
+def _is_differentiated(x: torch.Tensor) -> bool:
+    """The custom op has no derivative."""
+    has_tangent = forward_ad.unpack_dual(x).tangent is not None
+    return has_tangent or (x.requires_grad and torch.is_grad_enabled())
 
 
 def interpolate(
@@ -44,10 +61,10 @@ def interpolate(
     antialias: bool = False,
 ) -> torch.Tensor:
     def listed(value: Any) -> Any:
-        return value if value is None or isinstance(value, list | tuple) else [value, value]
+        return value if isinstance(value, list | tuple | None) else [value] * (input.dim() - 2)
 
     options = (mode, align_corners, recompute_scale_factor, antialias)
-    if mode not in _MODES:
+    if mode not in _MODES or _is_differentiated(input):
         return functional.interpolate(input, size, scale_factor, *options)
     return _opaque(input, listed(size), listed(scale_factor), *options)
 
@@ -63,6 +80,6 @@ def hide_resizing(module: GraphModule) -> None:
         functional.upsample_bilinear: upsample_bilinear,
     }
     for node in module.graph.nodes:
-        if node.target in stand_ins and node.meta["example_value"].dtype == torch.uint8:
+        if node.target in stand_ins:
             node.target = stand_ins[node.target]
             module.recompile()

@@ -16,11 +16,11 @@ import numpy as np
 
 from ..arrays.checks import unify
 from ..arrays.control import either
-from ..arrays.dtypes import is_float
+from ..arrays.dtypes import is_float, wide
 from ..arrays.nests import Indices, summed
 from ..arrays.scalars import Constant, Scalar, where
 from ..arrays.sizes import Condition, Extent, ceil_div, maximum, product
-from ..arrays.tensors import Shape, Tensor
+from ..arrays.tensors import Shape, Tensor, zeros
 from ..arrays.views import concat, extract, pad, reshape
 from .products import Factor, Labels, start_from
 from .reductions import Reduction
@@ -199,3 +199,17 @@ def _tap_by_tap(parts: _Convolution, windows: Windows) -> Tensor:
         return where(is_hit, parts.term(image, index, place, tap), 0)
 
     return parts.whole([slide.extent for slide in windows.slides], windows.kernel, term)
+
+
+def fold(columns: Tensor, windows: Windows) -> Tensor:
+    """Adds each tap of each window to its place in the image, as `col2im` does."""
+    leading = [*columns.shape[:-2], columns.shape[-2] // product(windows.kernel)]
+    unify(columns.shape[-1], product(windows.counts), "has {} blocks, but the image has {}")
+    blocks, rank = reshape(columns, [*leading, *windows.kernel, *windows.counts]), len(leading)
+
+    def term(at: Indices, tap: Indices) -> Scalar:
+        window, is_hit = windows.covering(at[rank:], tap)
+        return where(is_hit, blocks[*at[:rank], *tap, *window].widen(), 0)
+
+    image = [*leading, *(slide.extent for slide in windows.slides)]
+    return summed(zeros(image, wide(columns.dtype)), windows.kernel, term)

@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -120,13 +119,6 @@ def _linspace(start: Any, end: Any, steps: Any, dtype: Any = None, **options: An
         return torch.linspace(start, end, steps, dtype=dtype)
 
 
-def _resize(op: Any, image: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    if image.dtype == torch.uint8:
-        raise Error("would round torch.uint8 otherwise than eager mode")
-    return op.decompose(image, *args, **kwargs)
-
-
-_RESIZES = (aten.upsample_bilinear2d.vec, aten.upsample_bicubic2d.vec)
 _OWN: dict[Any, Callable[..., Any]] = {
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
     aten._native_multi_head_attention.default: _self_attention,
@@ -134,7 +126,6 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten._trilinear.default: _trilinear,
     aten.angle.default: _angle,
     **{getattr(aten.linspace, name): _linspace for name in aten.linspace.overloads()},
-    **{op: partial(_resize, op) for op in _RESIZES},
     aten.lstm.input: _lstm,
     aten.masked_scatter.default: _masked_scatter,
     aten.polar.default: lambda size, angle: torch.complex(size * angle.cos(), size * angle.sin()),
@@ -144,27 +135,26 @@ _OWN: dict[Any, Callable[..., Any]] = {
 
 # The ops whose decompositions test/sweeps/torch_ops.py or a test has compared with eager mode.
 _SWEPT = """
-_batch_norm_with_update_functional _chunk_cat _euclidean_dist
-_log_softmax_backward_data _native_batch_norm_legit _native_batch_norm_legit_functional
-_prelu_kernel _prelu_kernel_backward _safe_softmax _softmax_backward_data _unsafe_masked_index
-_unsafe_masked_index_put_accumulate _weight_norm_interface addcdiv addcmul addr alias_copy aminmax
-as_strided_copy batch_norm_backward binary_cross_entropy binary_cross_entropy_backward
-binary_cross_entropy_with_logits block_diag celu channel_shuffle clamp_max clamp_min col2im
-count_nonzero deg2rad diag_embed diagonal_backward diagonal_copy dist elu elu_backward expand_copy
-eye frac gelu_backward glu glu_backward grid_sampler_2d hardsigmoid hardsigmoid_backward hardswish
-hardswish_backward hardtanh hardtanh_backward heaviside huber_loss huber_loss_backward im2col
-index_add index_copy index_fill isin isinf isnan isneginf isposinf ldexp leaky_relu
-leaky_relu_backward lerp linalg_cross linalg_vector_norm linspace log_sigmoid_backward
+_batch_norm_with_update_functional _chunk_cat _euclidean_dist _log_softmax_backward_data
+_native_batch_norm_legit _native_batch_norm_legit_functional _prelu_kernel _prelu_kernel_backward
+_safe_softmax _softmax_backward_data _unsafe_masked_index _unsafe_masked_index_put_accumulate
+_weight_norm_interface addcdiv addcmul addr alias_copy aminmax as_strided_copy batch_norm_backward
+binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits block_diag celu
+channel_shuffle clamp_max clamp_min count_nonzero deg2rad diag_embed diagonal_backward diagonal_copy
+dist elu elu_backward expand_copy eye frac gelu_backward glu glu_backward hardsigmoid
+hardsigmoid_backward hardswish hardswish_backward hardtanh hardtanh_backward heaviside huber_loss
+huber_loss_backward im2col index_add index_copy index_fill isin isinf isnan isneginf isposinf ldexp
+leaky_relu leaky_relu_backward lerp linalg_cross linalg_vector_norm linspace log_sigmoid_backward
 log_sigmoid_forward logaddexp logaddexp2 logit logspace logsumexp max_pool2d_with_indices_backward
 max_unpool2d max_unpool3d mish mse_loss mse_loss_backward nan_to_num nansum narrow_copy
-native_batch_norm_backward native_dropout_backward native_group_norm
-native_layer_norm_backward nll_loss2d_backward nll_loss2d_forward nll_loss_backward nll_loss_forward
-norm permute_copy pixel_shuffle pixel_unshuffle rad2deg reflection_pad2d_backward renorm
-rot90 rsub select_backward sgn sigmoid_backward sinc slice_backward smooth_l1_loss
-smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward softplus softplus_backward
-special_entr special_xlog1py split_with_sizes_copy squeeze_copy stack std std_mean t_copy
-tanh_backward threshold threshold_backward trace transpose_copy tril tril_indices triu triu_indices
-unbind_copy unfold_backward unfold_copy unsqueeze_copy var var_mean vdot view_copy xlogy
+native_batch_norm_backward native_dropout_backward native_group_norm native_layer_norm_backward
+nll_loss2d_backward nll_loss2d_forward nll_loss_backward nll_loss_forward norm permute_copy
+pixel_shuffle pixel_unshuffle rad2deg reflection_pad2d_backward renorm rot90 rsub select_backward
+sgn sigmoid_backward sinc slice_backward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
+soft_margin_loss_backward softplus softplus_backward special_entr special_xlog1py
+split_with_sizes_copy squeeze_copy stack std std_mean t_copy tanh_backward threshold
+threshold_backward trace transpose_copy tril tril_indices triu triu_indices unbind_copy
+unfold_backward unfold_copy unsqueeze_copy var var_mean vdot view_copy xlogy
 """
 _TRUSTED = frozenset(f"aten.{name}" for name in _SWEPT.split())
 

@@ -21,7 +21,7 @@ from ..arrays.tensors import constant
 from .decompositions import decomposition_of
 from .dtypes import as_numpy, dtype_of, numpy_dtype
 from .nodes import name_of, traced
-from .rules import RULES, Call
+from .rules import PREFERRED, RULES, Call
 from .symbols import TorchSymbols
 
 _ABOUT_MEMORY = ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
@@ -62,7 +62,7 @@ def checked(results: Any, expected: Any, symbols: TorchSymbols) -> Any:
 
 def _has_rule(op: Any) -> bool:
     """An overload that eager mode itself decomposes is left to that."""
-    return op.overloadpacket in RULES and not op._can_decompose()
+    return op.overloadpacket in (PREFERRED if op._can_decompose() else RULES)
 
 
 def _with_plain_lists(value: Any) -> Any:

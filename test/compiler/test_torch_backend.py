@@ -246,6 +246,20 @@ def test_byte_images_are_resized_by_pytorchs_own_kernel():
     assert "interpolate" in warning
 
 
+def test_resizing_and_sampling_read_only_what_eager_mode_reads():
+    def function(x, grid):
+        return (
+            functional.interpolate(x, (6, 11), mode="bilinear"),
+            functional.interpolate(x.nan_to_num(torch.inf, torch.inf), (8, 10), mode="bilinear"),
+            functional.interpolate(x, (5, 4), mode="bilinear", antialias=True),
+            functional.grid_sample(x, grid, align_corners=False),
+        )
+
+    x, grid = torch.randn(1, 1, 6, 7), torch.rand(1, 3, 4, 2) + 0.3
+    x[0, 0, 0, 0] = x[0, 0, 2, 3] = torch.nan
+    assert not fallbacks(function, [x, grid])
+
+
 def test_random_ops_keep_drawing_from_pytorchs_generator():
     def function(x):
         return (x + torch.rand_like(x)) * torch.randn(8)

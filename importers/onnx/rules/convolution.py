@@ -7,13 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...arrays.checks import require, unify
-from ...arrays.dtypes import wide
-from ...arrays.nests import Indices, cast, elementwise, summed
-from ...arrays.scalars import Scalar, where
-from ...arrays.sizes import equal, product
-from ...arrays.tensors import Tensor, sizes_of, zeros
-from ...arrays.views import reshape
-from ...ops.convolution import convolve, convolve_transposed, labels_of
+from ...arrays.nests import cast, elementwise
+from ...arrays.scalars import Scalar
+from ...arrays.sizes import equal
+from ...arrays.tensors import Tensor, sizes_of
+from ...ops.convolution import convolve, convolve_transposed, fold, labels_of
 from ...ops.products import Factor
 from ...ops.windows import Windows
 from ..table import MICROSOFT, rule
@@ -97,15 +95,5 @@ def conv_transpose(
 
 @rule("Col2Im")
 def col2im(x: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any) -> Tensor:
-    """Each pixel sums the taps that fall on it."""
-    extents, kernel = sizes_of(image_shape), sizes_of(block_shape)
-    windows = windows_of(extents, kernel, **geometry)
-    batch, channels = x.shape[0], x.shape[1] // product(kernel)
-    unify(x.shape[2], product(windows.counts), "has {} blocks, but the image has {}")
-    blocks = reshape(x, [batch, channels, *kernel, *windows.counts])
-
-    def term(at: Indices, tap: Indices) -> Scalar:
-        window, is_hit = windows.covering(at[2:], tap)
-        return where(is_hit, blocks[*at[:2], *tap, *window].widen(), 0)
-
-    return cast(summed(zeros([batch, channels, *extents], wide(x.dtype)), kernel, term), x.dtype)
+    windows = windows_of(sizes_of(image_shape), sizes_of(block_shape), **geometry)
+    return cast(fold(x, windows), x.dtype)

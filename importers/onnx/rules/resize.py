@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -10,13 +9,14 @@ from typing import Any
 
 from ....core.diagnostics import Error
 from ...arrays.checks import require, require_extents
-from ...arrays.dtypes import FLOAT32, FLOAT64, INT64, is_float, limits, real
+from ...arrays.dtypes import FLOAT32, FLOAT64, is_float, limits
 from ...arrays.lifting import as_condition, as_size
-from ...arrays.nests import Indices, cast, compute, elementwise, summed
+from ...arrays.nests import cast, compute, elementwise
 from ...arrays.scalars import Constant, Scalar, where
 from ...arrays.sizes import Extent, as_scalar, equal, poly_of
-from ...arrays.tensors import Tensor, constant, sizes_of, zeros
-from ...arrays.views import replaced, reshape
+from ...arrays.tensors import Tensor, constant, sizes_of
+from ...arrays.views import reshape
+from ...ops.sampling import LINEAR, cubic, nearest_inside, resample
 from ..table import Node, one_of, option, rule
 
 
@@ -58,10 +58,6 @@ class _ResizedAxis:
         }
         return option("coordinate_transformation_mode", mode, coordinates)
 
-    def clamped(self, position: Scalar) -> Scalar:
-        index = where(position > 0, position, 0).min(_real(self.extent)).cast(INT64)
-        return index.min(as_scalar(self.extent - 1))
-
 
 _ROUNDINGS: dict[str, Callable[[Scalar], Scalar]] = {
     "round_prefer_floor": lambda x: (x - 0.5).call("ceil"),
@@ -90,7 +86,9 @@ def _nearest(x: Tensor, axes: list[_ResizedAxis], mode: str, given: str | None) 
             source = axis.source(i, mode)
             # Before opset 11, it rounds down when it enlarges and up when it shrinks.
             rounds_up = given is None and axis.scale < 1
-            return axis.clamped(where(rounds_up, source.call("ceil"), round_off(source)))
+            return nearest_inside(
+                where(rounds_up, source.call("ceil"), round_off(source)), axis.extent
+            )
 
         return compute([axis.count], index)
 
@@ -107,57 +105,6 @@ def _nearest(x: Tensor, axes: list[_ResizedAxis], mode: str, given: str | None) 
 
     whole = [extent * (factors.get(d) or 1) for d, extent in enumerate(shape)]
     return reshape(compute(spread, element), whole)
-
-
-def linear_weight(distance: Scalar) -> Scalar:
-    return where(distance < 1, 1 - distance, 0)
-
-
-def cubic_weight(distance: Scalar, a: float = -0.75) -> Scalar:
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-    return where(distance <= 1, near, where(distance < 2, far, 0))
-
-
-@dataclass
-class _Filter:
-    weight: Callable[[Scalar], Scalar]
-    radius: int
-    antialias: int
-    exclude_outside: int
-
-    def apply(self, x: Tensor, axis: _ResizedAxis, mode: str) -> Tensor:
-        """Makes tables of the indices and the weights of each result's taps."""
-        dtype, d = real(x.dtype), axis.number
-        shrink = axis.scale.min(1) if self.antialias else Constant(1, FLOAT32)
-        reach = as_size((self.radius / shrink).call("ceil"))
-
-        def position(tap: Extent, i: Extent) -> Scalar:
-            return axis.source(i, mode).call("floor") + _real(tap - reach + 1)
-
-        def weight(tap: Extent, i: Extent) -> Scalar:
-            at = position(tap, i)
-            value = self.weight(abs(at - axis.source(i, mode)) * shrink)
-            is_inside = (at >= 0) & (at < _real(axis.extent))
-            return (where(is_inside, value, 0) if self.exclude_outside else value).cast(dtype)
-
-        require(reach > 0, "has a scale that is too small")
-        taps = [2 * reach, axis.count]
-        indices = compute(taps, lambda *at: axis.clamped(position(*at)))
-        weights = compute(taps, weight)
-        if self.antialias or self.exclude_outside:
-            raw = weights
-            totals = summed(zeros(taps[1:], dtype), taps[:1], lambda at, tap: raw[*tap, *at])
-            weights = elementwise(operator.truediv, raw, totals)
-
-        def term(at: Indices, tap: Indices) -> Scalar:
-            return x[replaced(at, d, indices[*tap, at[d]])].cast(dtype) * weights[*tap, at[d]]
-
-        shape = replaced(x.shape, d, axis.count)
-        if reach != self.radius:
-            return summed(zeros(shape, dtype), taps[:1], term)
-        unrolled = [(tap,) for tap in range(2 * self.radius)]
-        return compute(shape, lambda *at: reduce(operator.add, [term(at, t) for t in unrolled]))
 
 
 def _given(x: Any) -> Tensor | None:
@@ -238,11 +185,13 @@ def resize(
     if mode == "nearest":
         y = _nearest(x, resized, mapping, nearest_mode)
     else:
-        cubic = partial(cubic_weight, a=cubic_coeff_a)
-        kernel = (cubic, 2) if mode == "cubic" else (linear_weight, 1)
-        y = x
+        y, kernel = x, cubic(cubic_coeff_a) if mode == "cubic" else LINEAR
         for axis in sorted(resized, key=lambda axis: -axis.number):
-            y = _Filter(*kernel, antialias, exclude_outside).apply(y, axis, mapping)
+            source, shrink = (
+                partial(axis.source, mode=mapping),
+                axis.scale.min(1) if antialias else None,
+            )
+            y = resample(y, axis.number, axis.count, source, kernel, shrink, bool(exclude_outside))
         y = elementwise(lambda value: _narrowed(value, x), y)
     return _extrapolated(y, resized, extrapolation_value) if mapping == "tf_crop_and_resize" else y
 

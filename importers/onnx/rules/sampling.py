@@ -5,12 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import product as combinations
 from typing import Any
 
 from ...arrays.checks import require, require_extents, unify, unify_shapes
 from ...arrays.control import visit
-from ...arrays.dtypes import BOOL, INT64, limits, real, wide
+from ...arrays.dtypes import BOOL, INT64, limits, wide
 from ...arrays.lifting import as_size
 from ...arrays.nests import Indices, cast, compute
 from ...arrays.scalars import Constant, Scalar, where
@@ -18,73 +17,27 @@ from ...arrays.sizes import Extent, as_scalar, maximum, product
 from ...arrays.tensors import Tensor, empty, sizes_of
 from ...arrays.views import reshape, store
 from ...ops.products import Factor, multiply
+from ...ops.sampling import LINEAR, cubic, grid_sample, taps_around, weighted_pixels
 from ..table import one_of, option, rule
-from .resize import cubic_weight, linear_weight
 from .windows import windows_of
 
-_Taps = list[tuple[Scalar, Scalar]]
-"""Whole coordinates along one axis, as floats, each with its weight."""
-_FILTERS: dict[str, tuple[Callable[[Scalar], Scalar], int]] = {
-    **dict.fromkeys(("linear", "bilinear"), (linear_weight, 1)),
-    **dict.fromkeys(("cubic", "bicubic"), (cubic_weight, 2)),
+_KERNELS = {
+    "nearest": None,
+    "linear": LINEAR,
+    "bilinear": LINEAR,
+    "cubic": cubic(),
+    "bicubic": cubic(),
 }
 
 
-def _taps(coordinate: Scalar, mode: str = "linear") -> _Taps:
-    if mode == "nearest":
-        return [(coordinate.call("round"), Constant(1, coordinate.dtype))]
-    weight, radius = option("mode", mode, _FILTERS)
-    places = [coordinate.call("floor") + offset for offset in range(1 - radius, 1 + radius)]
-    return [(place, weight(abs(place - coordinate))) for place in places]
-
-
-def _terms(x: Tensor, outer: Sequence[Any], taps: Sequence[_Taps]) -> list[Scalar]:
-    """The weighted pixels around a point. Those outside the image are 0."""
-    axes = []
-    for along, extent in zip(taps, x.shape[len(outer) :], strict=True):
-        axes.append([])
-        for place, weight in along:
-            is_inside = (place >= 0) & (place < as_scalar(extent, place.dtype))
-            axes[-1].append((where(is_inside, place, 0).cast(INT64), is_inside, weight))
-    terms = []
-    for corner in combinations(*axes):
-        indices, insides, weights = zip(*corner, strict=True)
-        value = x[*outer, *indices].cast(weights[0].dtype) * reduce(operator.mul, weights)
-        terms.append(where(reduce(operator.and_, insides), value, 0))
-    return terms
-
-
-def _reflected(coordinate: Scalar, low: float, span: Scalar) -> Scalar:
-    folded = abs(coordinate - low) % (2 * span)
-    return where(span > 0, where(folded > span, 2 * span - folded, folded), 0) + low
-
-
 @rule("GridSample")
-def grid_sample(
+def grid_sample_node(
     x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int
 ) -> Tensor:
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
-    rank, dtype = x.rank - 2, real(x.dtype)
+    rank, kernel = x.rank - 2, option("mode", mode, _KERNELS)
     unify_shapes(grid.shape, [x.shape[0], *grid.shape[1 : 1 + rank], rank], "a grid")
-
-    def within(place: Scalar, size: Scalar) -> Scalar:
-        if padding_mode == "reflection":
-            low, span = (0, size - 1) if align_corners else (-0.5, size)
-            place = _reflected(place, low, span)
-        return place if padding_mode == "zeros" else place.clip(0, size - 1)
-
-    def element(n: Extent, c: Extent, *at: Extent) -> Scalar:
-        taps = []
-        for d, extent in enumerate(x.shape[2:]):
-            size, unit = as_scalar(extent, dtype), grid[n, *at, rank - 1 - d].cast(dtype) + 1
-            place = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
-            if "linear" not in mode:
-                taps.append([(within(p, size), weight) for p, weight in _taps(place, mode)])
-            else:
-                taps.append(_taps(within(place, size), mode))
-        return reduce(operator.add, _terms(x, [n, c], taps)).cast(x.dtype)
-
-    return compute([*x.shape[:2], *grid.shape[1:-1]], element)
+    return grid_sample(x, grid, kernel, padding_mode, bool(align_corners), kernel is LINEAR)
 
 
 @rule("AffineGrid")
@@ -133,8 +86,8 @@ def deform_conv(
     def sample(n: Extent, g: Extent, c: Extent, *at: Extent) -> Scalar:
         tap, window, taps = at[:rank], at[rank:], []
         for d, i in enumerate(windows.place(window, tap)[0]):
-            taps.append(_taps(as_scalar(i, dtype) + shifts[n, g, *tap, d, *window].widen()))
-        value = reduce(operator.add, _terms(x, [n, g * shared + c], taps))
+            taps.append(taps_around(as_scalar(i, dtype) + shifts[n, g, *tap, d, *window].widen()))
+        value = reduce(operator.add, weighted_pixels(x, [n, g * shared + c], taps))
         return value * gains[n, g, *at].widen() if gains else value
 
     samples = compute([batch, offset_group, shared, *kernel, *counts], sample)
@@ -190,9 +143,11 @@ def roi_align(
                 within = (as_scalar(sample[d], dtype) + 0.5) * sizes[d]
                 place = corners[d] + within / as_scalar(counts[d], dtype)
                 is_near &= (place >= -1) & (place <= size)
-                taps.append(_taps(place.clip(0, size - 1)))
+                taps.append(taps_around(place.clip(0, size - 1)))
             combine = operator.add if mode == "avg" else Scalar.max
-            value = where(is_near, reduce(combine, _terms(x, [images[region], channel], taps)), 0)
+            value = where(
+                is_near, reduce(combine, weighted_pixels(x, [images[region], channel], taps)), 0
+            )
             return [combine(sofar, value)]
 
         (total,) = visit(counts, [Constant(0 if mode == "avg" else limits(dtype)[0], dtype)], step)

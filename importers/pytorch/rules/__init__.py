@@ -1,16 +1,6 @@
 """Importing a file of rules adds them to the table."""
 
-from . import indexing, pointwise, products, reductions, searching, views, windows
-from .table import RULES, Call
+from . import indexing, pointwise, products, reductions, sampling, searching, views, windows  # noqa: F401
+from .table import PREFERRED, RULES, Call
 
-__all__ = [
-    "RULES",
-    "Call",
-    "indexing",
-    "pointwise",
-    "products",
-    "reductions",
-    "searching",
-    "views",
-    "windows",
-]
+__all__ = ["PREFERRED", "RULES", "Call"]

@@ -24,15 +24,18 @@ RULES: dict[Any, Callable[..., Any]] = {}
 """For all overloads of an op. A rule takes a `Call`, and then the arguments of the op's schema.
 It may give None for a result that only the gradient needs.
 """
+PREFERRED: set[Any] = set()
+"""The ops whose decomposition PyTorch lists as eager mode's, although that has a kernel."""
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    """For ops of `aten`, or those of `prims` if the name says so."""
+def rule(*names: str, is_preferred: bool = False) -> Callable[[Rule], Rule]:
+    """Registers a rule for ops of `aten`, unless a name has another namespace."""
 
     def register(function: Rule) -> Rule:
         for name in names:
             namespace, _, op = name.rpartition(".")
-            RULES[getattr(getattr(torch.ops, namespace or "aten"), op)] = function
+            RULES[packet := getattr(getattr(torch.ops, namespace or "aten"), op)] = function
+            PREFERRED.update([packet] if is_preferred else [])
         return function
 
     return register

@@ -8,7 +8,7 @@ from typing import Any
 from ...arrays.dtypes import wide
 from ...arrays.nests import cast
 from ...arrays.tensors import Shape, Tensor
-from ...ops.convolution import convolve, convolve_transposed, labels_of
+from ...ops.convolution import convolve, convolve_transposed, fold, labels_of
 from ...ops.pooling import average_pool, max_pool, max_positions
 from ...ops.products import Factor
 from ...ops.windows import Slide, Windows, adaptive_windows, flat_position
@@ -33,6 +33,13 @@ def _convolution(call: Call, x: Tensor, w: Tensor, bias: Tensor | None, *options
     weights = Factor(w, labels_of(w, *labels), image.dtype).in_groups(labels[0], groups)
     algorithm = convolve_transposed if is_transposed else convolve
     return cast(algorithm(image, weights, bias, windows), call.dtype)
+
+
+@rule("col2im")
+def _col2im(call: Call, x: Tensor, image: Shape, *settings: Shape) -> Tensor:
+    taps, dilations, padding, strides = settings
+    slides = list(map(Slide, image, taps, strides, dilations, padding, padding))
+    return cast(fold(x, Windows(slides)), call.dtype)
 
 
 def _with_positions(x: Tensor, windows: Any) -> list[Tensor]:
