@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ def compile(
     threads: int | None = None,
     dims: Mapping[str, int] | None = None,
     state: Mapping[str, str] | Mapping[int, int] | Mapping[Key, Key] | None = None,
+    outputs: Mapping[Any, Any] | Sequence[Key] | None = None,
     cache: bool = True,
     cpu: str | None = None,
 ) -> Program:
@@ -50,11 +51,14 @@ def compile(
 
     `entry` defaults to `main` or the only public function, and `threads` to the usable CPUs.
     `dims` fixes extents by their names. `state` maps inputs to the outputs that are their next
-    values, for `Program.stream`: by name, by a pattern with one `*`, or by position. With
+    values, for `Program.stream`: by name, by a pattern with one `*`, or by position. `outputs`
+    lists the only outputs to compute, or maps each to the index of its wanted part. With
     `cache=False` no file is read or left behind. `cpu` names an older CPU than this one, for a
     program that will be saved.
     """
-    request = Request.of(entry, backend, threads, dims, _runnable(Target.named(cpu)), state)
+    request = Request.of(
+        entry, backend, threads, dims, _runnable(Target.named(cpu)), state, outputs
+    )
     with Observer.on_terminal(_QUIET_SECONDS) as observer:
         return program_for(Source.of(source), request, cache, observer)
 

@@ -23,6 +23,7 @@ from ..dialect.analysis.functions import callees, entry_function
 from ..passes.driver import pipelines
 from ..passes.driver.compilation import Compilation
 from ..passes.driver.explanation import explain
+from ..passes.legalize.outputs import select_outputs
 from ..passes.legalize.state import mark_states
 from ..runtime.artifact import Artifact, Executable
 from .loading import load
@@ -54,6 +55,8 @@ def bufferized(source: Source, request: Request, observer: Observer) -> Bufferiz
         _drop_unreachable(unit.xdsl(), function)
         if request.state:
             mark_states(function, request.state)
+        if request.outputs is not None:
+            select_outputs(function, request.outputs)
         unit.run(pipelines.for_native_code(request.backend.place, request.backend.canonicalize))
         return Bufferized(
             unit, name, takes_memrefs, lift_constants(unit.mlir(), unit.weights.arrays)

@@ -12,6 +12,7 @@ from numbers import Integral
 
 from ..backend.kernels.target import Target
 from ..core.diagnostics import Error
+from ..core.indexing import Outputs, outputs_of
 from ..core.pairing import Pairs, pairs_of
 from ..core.threads import thread_count
 from .backends import Backend, backend_named
@@ -26,6 +27,7 @@ class Request:
     target: Target
     dims: dict[str, int]
     state: Pairs
+    outputs: Outputs | None
     check: bool
 
     @staticmethod
@@ -36,6 +38,7 @@ class Request:
         dims: Mapping[str, int] | None = None,
         target: Target | None = None,
         state: object = None,
+        outputs: object = None,
     ) -> Request:
         if not isinstance(dims := {} if dims is None else dims, Mapping):
             raise Error(f"dims is {dims!r}, but must map the names of extents to sizes")
@@ -48,6 +51,7 @@ class Request:
             (target or Target.host()).for_threads(thread_count(threads)),
             {name: int(size) for name, size in dims.items()},
             pairs_of(state),
+            outputs_of(outputs),
             check=bool(os.environ.get("ABUT_CHECK_BUFFERS")),
         )
 

@@ -19,12 +19,12 @@ def pairs_of(state: Any) -> Pairs:
     pairs = list(items) if isinstance(items, Iterable) else [None]
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise Error(f"state is {state!r}, but must map inputs to outputs")
-    return tuple((_key(first), _key(second)) for first, second in pairs)  # pyright: ignore[reportGeneralTypeIssues]
+    return tuple((key_of(first, "state"), key_of(second, "state")) for first, second in pairs)  # pyright: ignore[reportGeneralTypeIssues]
 
 
-def _key(key: object) -> Key:
+def key_of(key: object, option: str) -> Key:
     if not isinstance(key, str | Integral) or isinstance(key, bool):
-        raise Error(f"state has {key!r}, which is neither a name nor a position")
+        raise Error(f"{option} has {key!r}, which is neither a name nor a position")
     return key if isinstance(key, str) else int(key)
 
 
@@ -36,7 +36,10 @@ def match(
     An input that matches a pattern but has no output gets None: it is a state that never changes.
     `other_names` are further names of outputs, with their positions.
     """
-    sides = _Names(inputs, "input", {}), _Names(outputs, "output", other_names)
+    sides = (
+        PortNames("state", inputs, "input", {}),
+        PortNames("state", outputs, "output", other_names),
+    )
     matched: dict[int, int | None] = {}
     taken: set[int] = set()
     for pair in pairs:
@@ -55,9 +58,11 @@ def match(
     return matched
 
 
-class _Names:
-    def __init__(self, names: Sequence[str], role: str, others: Mapping[str, int]):
-        self.names, self.role = names, role
+class PortNames:
+    """The inputs or the outputs of a function, as the keyword `option` of `compile` finds them."""
+
+    def __init__(self, option: str, names: Sequence[str], role: str, others: Mapping[str, int]):
+        self.option, self.names, self.role = option, names, role
         self._positions = {name: i for i, name in enumerate(names)}
         self._positions |= {name: i for name, i in others.items() if name not in self}
 
@@ -76,11 +81,12 @@ class _Names:
         raise self.lacks(f"is no {self.role} {key!r}")
 
     def lacks(self, what: str) -> Error:
-        return Error(f"state: there {what}; the {self.role}s are {listed(list(self._positions))}")
+        known = f"the {self.role}s are {listed(list(self._positions))}"
+        return Error(f"{self.option}: there {what}; {known}")
 
 
 def _expanded(
-    pair: tuple[Key, Key], inputs: _Names, outputs: _Names
+    pair: tuple[Key, Key], inputs: PortNames, outputs: PortNames
 ) -> list[tuple[Key, Key | None]]:
     first, second = pair
     if not (inputs.is_pattern(first) or outputs.is_pattern(second)):

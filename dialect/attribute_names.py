@@ -1,6 +1,8 @@
 """The names of the attributes that abut reads and writes on functions and on foreign ops."""
 
 # Attributes of a function's arguments and results.
+CUT = "abut.cut"
+"""The part of a result that is wanted, as the text of an index of numpy's."""
 DECLARED_DIMS = "abut.dims"
 DECLARED_DTYPE = "abut.dtype"
 DECLARED_NAME = "abut.name"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,15 @@ class ArgumentParser(argparse.ArgumentParser):
             "--threads", type=int, help="by default, the CPUs that the process may use"
         )
 
+        self.add_argument(
+            "--only",
+            action="append",
+            default=[],
+            type=_indexed,
+            metavar="OUTPUT[INDEX]",
+            help="compute only these outputs, or parts of them, as in 'logits[:, -1:]'",
+        )
+
     def _add_model_options(self) -> None:
         self.add_argument(
             "--dim",
@@ -61,6 +71,11 @@ def _named_size(text: str) -> tuple[str, int]:
     if not name or not size.strip().isdecimal():
         raise argparse.ArgumentTypeError(f"expected a name and a size, as in batch=1, not {text!r}")
     return name.strip(), int(size)
+
+
+def _indexed(text: str) -> tuple[str, str]:
+    found = re.fullmatch(r"(.+)\[(.*)\]", text)
+    return (found[1], found[2]) if found else (text, "...")
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -118,7 +133,15 @@ def request_of(
 
     target = Target.named(cpu, triple)
     dims = dict(options.dims)
-    return Request.of(options.entry, options.backend, options.threads, dims, target, options.state)
+    return Request.of(
+        options.entry,
+        options.backend,
+        options.threads,
+        dims,
+        target,
+        options.state,
+        dict(options.only) or None,
+    )
 
 
 @contextmanager

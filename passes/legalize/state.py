@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...core.diagnostics import Error
 from ...core.pairing import Pairs, match
@@ -38,17 +38,12 @@ Attributes = dict[str, Attribute]
 
 def mark_states(function: FuncOp, pairs: Pairs) -> None:
     """Pairs arguments with results. Call it before the checks are inserted, for its casts."""
-    end = function.body.blocks[0].last_op
-    if len(function.body.blocks) > 1 or end is None:
-        raise Error("a function with state needs structured control flow", function)
-    if function.sym_name.data in callees(function.parent_op() or function):
-        raise Error("a function with state is a stream's alone, but this one is called", function)
-    arguments = _attributes(function.arg_attrs, len(function.args))
-    results = _attributes(function.res_attrs, len(end.operands))
-    inputs = _names([each for each in arguments if KEY_ARGUMENT not in each], "in")
-    outputs = _names(results, "out")
-    named = ((each.get(OTHER_NAME), j) for j, each in enumerate(results))
-    others = {name.data: j for name, j in named if isinstance(name, StringAttr)}
+    end = only_exit(function, "state")
+    arguments = attributes_of(function.arg_attrs, len(function.args))
+    results = attributes_of(function.res_attrs, len(end.operands))
+    inputs = names_of([each for each in arguments if KEY_ARGUMENT not in each], "in")
+    outputs = names_of(results, "out")
+    others = other_names_of(results)
     for number, (i, j) in enumerate(sorted(match(pairs, inputs, outputs, others).items())):
         if j is None:
             j, end.operands = len(results), [*end.operands, function.args[i]]
@@ -69,11 +64,26 @@ def mark_states(function: FuncOp, pairs: Pairs) -> None:
     )
 
 
-def _attributes(given: ArrayAttr[DictionaryAttr] | None, count: int) -> list[Attributes]:
+def only_exit(function: FuncOp, option: str) -> Operation:
+    """The return of a function whose results the keyword `option` of `compile` is to change."""
+    end = function.body.blocks[0].last_op
+    if len(function.body.blocks) > 1 or end is None:
+        raise Error(f"a function with {option} needs structured control flow", function)
+    if function.sym_name.data in callees(function.parent_op() or function):
+        raise Error(f"a function with {option} must be the entry alone, but is called", function)
+    return end
+
+
+def other_names_of(results: Sequence[Attributes]) -> dict[str, int]:
+    named = ((each.get(OTHER_NAME), j) for j, each in enumerate(results))
+    return {name.data: j for name, j in named if isinstance(name, StringAttr)}
+
+
+def attributes_of(given: ArrayAttr[DictionaryAttr] | None, count: int) -> list[Attributes]:
     return [dict(each.data) for each in given] if given else [{} for _ in range(count)]
 
 
-def _names(attributes: Sequence[Attributes], prefix: str) -> list[str]:
+def names_of(attributes: Sequence[Attributes], prefix: str) -> list[str]:
     names = (each.get(DECLARED_NAME) for each in attributes)
     return [n.data if isinstance(n, StringAttr) else f"{prefix}{i}" for i, n in enumerate(names)]
 

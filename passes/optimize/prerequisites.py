@@ -10,6 +10,7 @@ from ..legalize.inline import InlinePass
 from ..legalize.lower_random import LowerRandomPass
 from ..legalize.raising import RaisePass
 from ..legalize.signless import SignlessPass
+from .cut_results import CutResultsPass
 
 
 def legalize(raising: bool, is_native: bool = False) -> list[ModulePass]:
@@ -19,4 +20,5 @@ def legalize(raising: bool, is_native: bool = False) -> list[ModulePass]:
     """
     passes: list[ModulePass] = [DecomposePass(fully=is_native), InlinePass(tagged=is_native)]
     passes += [RaisePass(fills=is_native)] if raising else []
-    return [*passes, InsertChecksPass(memrefs=is_native), SignlessPass(), LowerRandomPass()]
+    passes += [InsertChecksPass(memrefs=is_native), SignlessPass(), LowerRandomPass()]
+    return [*passes, CutResultsPass()] if is_native else passes
