@@ -2,6 +2,9 @@
 
 import runpy
 
+import abut
+import numpy as np
+import onnx
 import pytest
 from calling import COMMANDS, EXAMPLES, needs_cc, run
 
@@ -28,6 +31,28 @@ def test_python(name, expected, capsys):
     runpy.run_path(str(EXAMPLES / f"{name}.py"))
     output = capsys.readouterr().out
     assert [each for each in expected if each not in output] == [], output
+
+
+def test_speculative_decoding_matches_plain_decoding():
+    """This model's next token is the sum of the last two and of a tenth of the position."""
+    graph = """g (int64[1,s] input_ids, int64[1,t] attention_mask, int64[1,s] position_ids,
+        int64[1,p] past) => (float[1,s,5] logits, int64[1,t] present)
+        <int64 one = {1}, int64 five = {5}, int64 ten = {10}, float[2] levels = {0, 1}> {
+      present = Concat<axis=1>(past, input_ids)
+      before = Sub(position_ids, one)
+      earlier = GatherElements<axis=1>(present, before)
+      tens = Div(position_ids, ten)
+      both = Add(input_ids, earlier)
+      total = Add(both, tens)
+      token = Mod(total, five)
+      logits = OneHot(token, five, levels) }"""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> {graph}')
+    program = abut.compile(model, state={"past": "present"}, outputs={"logits": np.s_[:, -4:]})
+    example, wanted = runpy.run_path(str(EXAMPLES / "speculate.py")), [1, 1]
+    for position in range(1, 81):
+        wanted.append((wanted[-1] + wanted[-2] + position // 10) % 5)
+    tokens, steps = example["answer"](example["decode"](program.stream(), [1, 1]), 9, 80)
+    assert tokens == wanted[2:] and 20 < steps < 80
 
 
 @needs_cc
