@@ -14,6 +14,7 @@ PASSES = {
     "canonicalize": "driver.guarded.CanonicalizePass",
     "abut-propagate-layout": "optimize.layout.PropagateLayoutPass",
     "abut-vjp": "optimize.vjp.VjpPass",
+    "abut-cut-results": "optimize.cut_results.CutResultsPass",
     "abut-simplify-state": "bufferize.state.SimplifyStatePass",
     "abut-bufferize": "bufferize.BufferizePass",
     "abut-drop-annotations": "legalize.drop_annotations.DropAnnotationsPass",

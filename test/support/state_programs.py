@@ -396,7 +396,32 @@ def assert_same(found, wanted):
         np.testing.assert_array_equal(a, b)
 
 
-def check_stream(machine, steps=25):
+def truncated(machine, stream, states):
+    """Truncates the stream, and gives its states. The compiler decides which of them grow."""
+    claims = stream._caller.signature.states
+    growing = {i: kind.axis for i, kind in enumerate(machine.kinds) if claims[i].grows(kind.axis)}
+    if not growing:
+        return states
+    length = machine.rng.randint(0, max(states[i].shape[axis] for i, axis in growing.items()))
+    stream.truncate(length)
+    cuts = {i: (np.s_[:],) * axis + (np.s_[:length],) for i, axis in growing.items()}
+    return [state[cuts.get(i, ...)] for i, state in enumerate(states)]
+
+
+def selected(machine, stream, states):
+    """Selects rows that all states have, as many as the next step can take, if there are such."""
+    is_shared = [kind.declared.startswith("tensor<1x") for kind in machine.kinds]
+    having = [i for i in range(len(states)) if all(is_shared) or not is_shared[i]]
+    kinds = [machine.kinds[i] for i in having]
+    counts = {kind.shape[0] for kind in kinds if kind.axis or kind.added}
+    if len(counts) > 1 or not (rows := min(len(states[i]) for i in having)):
+        return states
+    order = machine.rng.choices(range(rows), k=min(counts, default=machine.rng.randint(0, 6)))
+    stream.select(order)
+    return [state[order] if i in having else state for i, state in enumerate(states)]
+
+
+def check_stream(machine, steps=30):
     rng, table, n = machine.rng, np.zeros(1, np.float32), len(machine.kinds)
     program = abut.compile(machine.stream_text(), state={i: i for i in range(n)}, cache=False)
     states = machine.first_states()
@@ -413,8 +438,12 @@ def check_stream(machine, steps=25):
             else:
                 raise AssertionError("the step should have failed")
         elif action < 0.25:
-            streams.append((program.stream(stream.state), states))
-        elif action < 0.35:
+            streams.append(
+                (program.stream(stream.state) if action < 0.18 else stream.fork(), states)
+            )
+        elif action < 0.45:
+            streams[k] = stream, rng.choice([truncated, selected])(machine, stream, states)
+        elif action < 0.53:
             assert_same(program(*states, *inputs, table, 0), [*following, *results])
         else:
             given.append((stream(*inputs, table, 0), results))
