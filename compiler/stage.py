@@ -33,6 +33,7 @@ def lower(
     deallocate: bool = False,
     arena: bool = False,
     checks: bool = True,
+    slot_alignment: int = 1,
 ) -> Lowered:
     """Lowers MLIR text, a path, an xDSL module or a module of any MLIR bindings to `level`.
 
@@ -41,11 +42,12 @@ def lower(
 
     At "buffers", `out_params` turns the tensor results of public functions into memref arguments,
     `arena` makes temporaries views of a last argument of bytes, and `deallocate` frees each
-    allocation that is not returned. With `checks=False`, abut adds no `cf.assert`.
+    allocation that is not returned. A slot must start at a multiple of `slot_alignment` bytes.
+    With `checks=False`, abut adds no `cf.assert`.
     """
     if level not in LEVELS:
         raise Error(f"unknown level {level!r}; choose one of {', '.join(LEVELS)}")
-    passes = to_level(level, out_params, deallocate, arena, checks)
+    passes = to_level(level, out_params, deallocate, arena, checks, slot_alignment)
     try:
         unit = load(Source.of(source), allow_unregistered=True)
         unit.run(passes)

@@ -64,17 +64,17 @@ def element_bytes(element: object) -> int:
 @cache
 def _bytes_of(name: str) -> int:
     if not (shaped := _SHAPED.fullmatch(name)):
-        return _padded(_bits_of(name))
+        return _padded(element_bits(name))
     kind, shape, element = shaped.groups()
     if kind == "complex":
         return 2 * _bytes_of(element)
     if kind == "memref":  # Two pointers and an offset, then a size and a stride for each dimension.
         return _WORD * (2 if "*" in shape else 3 + 2 * shape.count("x"))
     *rows, lanes = map(int, re.findall(r"\d+", shape) or [1])
-    return math.prod(rows) * _padded(lanes * _bits_of(element))
+    return math.prod(rows) * _padded(lanes * element_bits(element))
 
 
-def _bits_of(name: str) -> int:
+def element_bits(name: str) -> int:
     """The width of a number. Any other type is taken for an index or a pointer."""
     return int(number[1]) if (number := _NUMBER.fullmatch(name)) else 8 * _WORD
 

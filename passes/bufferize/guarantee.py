@@ -17,7 +17,7 @@ from ...bridge.unit import Unit
 from ...dialect.analysis.extents import Extents
 from ..legalize.inline import InlinePass
 from ..legalize.lower_random import LowerRandomPass
-from .carried.carrier import carry
+from .options import BufferizeOptions
 from .place.placement import plan_blocks, prepare
 
 
@@ -41,6 +41,6 @@ def _is_satisfiable(module: ModuleOp) -> bool:
     module = module.clone()
     for each in (InlinePass(), LowerRandomPass()):
         each.apply(Context(), module)
-    prepare(module)
-    plans = plan_blocks(module, Extents(), carry(module))
+    prepare(module, options := BufferizeOptions(native=True))
+    plans, _ = plan_blocks(module, Extents(), options)
     return not any(plan.broken_promises for _, plan, _ in plans)

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...core.diagnostics import Error
+
+_MAX_ALIGNMENT = 2**30
+
 
 @dataclass(frozen=True)
 class BufferizeOptions:
@@ -14,3 +18,10 @@ class BufferizeOptions:
     allow_unknown_ops: bool = True
     arena: bool = False
     checks: bool = True
+    slot_alignment: int = 1
+    native: bool = False
+
+    def __post_init__(self) -> None:
+        n = self.slot_alignment
+        if type(n) is not int or not 1 <= n <= _MAX_ALIGNMENT or n & (n - 1):
+            raise Error(f"slot_alignment is {n!r}, but must be a power of two up to 2^30")

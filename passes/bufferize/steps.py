@@ -11,12 +11,20 @@ from .boundary import mark_arguments, results_to_out_params
 from .memory.arenas import ArenaPlanner, ArenaRequest
 from .memory.deallocation import deallocate
 from .one_shot.hiding import hide, reveal
-from .one_shot.one_shot import bufferize_rest, clean_up, modules_in, refuse_tensors
+from .one_shot.one_shot import (
+    align_allocations,
+    bufferize_rest,
+    clean_up,
+    modules_in,
+    refuse_tensors,
+)
 from .one_shot.storage_types import use_storage_types
 from .options import BufferizeOptions
-from .place.placement import place_tensors, prepare
+from .place.calls import declare_destinations
+from .place.placement import hardware_of, place_tensors, prepare
 from .report.settlement import Settlement
 from .report.timeline import timeline
+from .views import ALIGNMENT
 
 _OWNED = "deallocation is on, so each result must be a buffer that the caller can free"
 
@@ -30,22 +38,27 @@ def bufferize(unit: Compilation, options: BufferizeOptions) -> None:
     arenas = ArenaRequest.of(module, options.checks) if options.arena else None
     if options.out_params:
         results_to_out_params(module)
-    prepare(module)
+    prepare(module, options)
     tensors = to_upstream(module, unit.converter) if unit.check_buffers else None
     has_hidden = options.allow_unknown_ops and hide(module, unit.converter.fits_memref)
     mark_arguments(module)
+    if options.place:
+        declare_destinations(module)
     ops = walk(module)
     names, has_declared_ops = set(map(name_of, ops)), any(map(declares_destinations, ops))
-    report = place_tensors(module, options.place)
+    may_place = not hardware_of(options).has_a_say(module)
+    report = place_tensors(module, options)
     if options.standalone or not options.checks:
         unit.apply(LowerChecksPass(drop=not options.checks))
-    bufferize_rest(unit.mlir(), names)
+    bufferize_rest(unit.mlir(), names, may_place)
     if has_hidden:
         reveal(unit.xdsl())
     buffers = unit.mlir()
     clean_up(buffers, has_declared_ops)
     if not options.allow_unknown_ops:
         refuse_tensors(buffers)
+    if options.slot_alignment > ALIGNMENT:
+        align_allocations(buffers, options.slot_alignment)
     settlement = Settlement(report)
     settlement.settle(buffers)
     unit.decisions, unit.carried = report.decisions, report.carried

@@ -37,14 +37,14 @@ def _times(a: int, b: int) -> int:
     return 0 if 0 in (a, b) else DYNAMIC if DYNAMIC in (a, b) else a * b
 
 
-def _steps(shape: Sequence[int], innermost: int = 1) -> list[int]:
+def contiguous_strides(shape: Sequence[int], innermost: int = 1) -> list[int]:
     steps = [innermost] * len(shape)
     for d in reversed(range(len(shape) - 1)):
         steps[d] = _times(steps[d + 1], shape[d + 1])
     return steps
 
 
-def _strided(strides: Sequence[int], offset: int) -> StridedLayoutAttr:
+def strided(strides: Sequence[int], offset: int) -> StridedLayoutAttr:
     first, *rest = (None if n == DYNAMIC else n for n in (offset, *strides))
     return StridedLayoutAttr(rest, first)
 
@@ -52,15 +52,15 @@ def _strided(strides: Sequence[int], offset: int) -> StridedLayoutAttr:
 def any_layout(tensor: SSAValue, space: Attribute) -> MemRefType:
     """The type that every buffer of `tensor` can be cast to."""
     shape = shape_of(tensor)
-    return MemRefType(element_of(tensor), shape, _strided([DYNAMIC] * len(shape), DYNAMIC), space)
+    return MemRefType(element_of(tensor), shape, strided([DYNAMIC] * len(shape), DYNAMIC), space)
 
 
 def storage_type(element: Attribute, shape: Sequence[int], order: Sequence[int]) -> MemRefType:
     """Of a contiguous buffer that stores its dimensions in that order."""
     if list(order) == sorted(order):
         return MemRefType(element, shape)
-    steps = dict(zip(order, _steps([shape[d] for d in order]), strict=True))
-    return MemRefType(element, shape, _strided([steps[d] for d in range(len(shape))], 0))
+    steps = dict(zip(order, contiguous_strides([shape[d] for d in order]), strict=True))
+    return MemRefType(element, shape, strided([steps[d] for d in range(len(shape))], 0))
 
 
 def has_strides(type: Attribute) -> bool:
@@ -106,7 +106,7 @@ class View:
     @property
     def strides(self) -> list[int]:
         if not isinstance(layout := self.type.layout, StridedLayoutAttr):
-            return _steps(shape_of(self.buffer))
+            return contiguous_strides(shape_of(self.buffer))
         return [DYNAMIC if stride is None else stride for stride in layout.get_strides()]
 
     @property
@@ -127,7 +127,7 @@ class View:
         strides = self.strides
         terms = [self.offset, *map(_times, offsets, strides)]
         offset = DYNAMIC if DYNAMIC in terms else sum(terms)
-        layout = _strided([_times(strides[d], steps[d]) for d in kept], offset)
+        layout = strided([_times(strides[d], steps[d]) for d in kept], offset)
         type = self._typed([sizes[d] for d in kept], layout)
         is_plain = box.is_dense and len(kept) == len(box.sizes)
         view = emit.boxed(memref.SubviewOp, [self.buffer], box, type)
@@ -148,7 +148,7 @@ class View:
         is_identity = self.offset == 0 and self.strides in ([], [1])
         if isinstance(self.type.layout, NoneAttr) or is_identity:
             return self._typed(shape, NoneAttr())
-        return self._typed(shape, _strided(strides, self.offset))
+        return self._typed(shape, strided(strides, self.offset))
 
     def _expand(
         self, groups: Sequence[Sequence[int]], sizes: Sequence[Poly], emit: Emitter
@@ -159,7 +159,11 @@ class View:
             layout = cast(StridedLayoutAttr | NoneAttr, self.type.layout)
             source = View(emit.make(memref.CastOp, [self.buffer], self._typed(merged, layout)))
         pairs = zip(groups, source.strides, strict=True)
-        strides = [n for group, stride in pairs for n in _steps([shape[d] for d in group], stride)]
+        strides = [
+            n
+            for group, stride in pairs
+            for n in contiguous_strides([shape[d] for d in group], stride)
+        ]
         type = source._reshaped(shape, strides or [1] * len(shape))
         return View(emit.expand(source.buffer, groups, sizes, type, memref.ExpandShapeOp))
 

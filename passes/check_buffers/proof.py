@@ -142,6 +142,8 @@ class Proof:
                 _attributes(function, "res_attrs"), run.call(function, passed)
             )
         ]
+        if wanted and not found:
+            found = [_argument_holding(run, body.end, own, named) for named in wanted]
         for i, (result, named) in enumerate(zip(found, wanted, strict=True)):
             if fault := _difference(run, body.end, result, named):
                 raise run.fault(body.end, f"result {i} {fault}")
@@ -183,6 +185,14 @@ def _argument(run: Run, function: OpInfo, argument: ir.BlockArgument) -> Memref 
         return run.tensor(labels, sizes, function)
     run.write(buffer := run.promise(type, function).new_view(sizes), labels, function)
     return buffer
+
+
+def _argument_holding(run: Run, end: OpInfo, arguments: list[Any], result: Memref) -> Memref:
+    """A callee may leave its results in its arguments. Its callers' proofs show in which."""
+    for each in arguments:
+        if isinstance(each, Memref) and not _difference(run, end, each, result):
+            return each
+    raise run.fault(end, "leaves a result in none of the arguments")
 
 
 def _arenas(run: Run, function: OpInfo, passed: list[Any]) -> list[Memref]:

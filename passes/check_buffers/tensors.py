@@ -146,7 +146,11 @@ def _across(run: Run, node: OpInfo, source: Memref) -> Memref:
         if buffer.storage.is_writable:
             run.opened[source] = buffer
         return buffer
-    return run.tensor(run.snapshot(source, node), source.sizes, node)
+    tensor = run.tensor(run.snapshot(source, node), source.sizes, node)
+    users = {use.owner.operation.name for use in node.results[0].uses}
+    if "writable" in node.op.attributes and source.storage.is_writable and users - {"func.return"}:
+        run.write(source, np.array(UNSPECIFIED, np.uint32), node)  # Any update may happen there.
+    return tensor
 
 
 def _materialize(run: Run, node: OpInfo, source: Memref, destination: Memref) -> Memref:

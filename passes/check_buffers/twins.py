@@ -68,6 +68,8 @@ def recall(
 def _disagreement(
     twin: OpTrace, reads: Sequence[Labels | None], indexed: Sequence[Labels]
 ) -> str | None:
+    if len(reads) == len(twin.reads) + 1 and reads[-1] is None:
+        reads = reads[:-1]  # It takes what its destination held as one more input.
     if len(reads) != len(twin.reads):
         return "has other operands than the tensor op"
     for i, (found, wanted) in enumerate(zip(reads, twin.reads, strict=True)):

@@ -22,7 +22,7 @@ def for_native_code(place: bool = True, canonicalize: bool = True) -> list[Modul
     passes = legalize(raising=True, is_native=True)
     passes += [CanonicalizePass(cse=True, patterns="arithmetic")] if canonicalize else []
     passes += [SimplifyStatePass(patterns="arithmetic")] if canonicalize and place else []
-    last = BufferizePass(place, standalone=False, allow_unknown_ops=False)
+    last = BufferizePass(place, standalone=False, allow_unknown_ops=False, native=True)
     return [DropAnnotationsPass(), *passes, last]
 
 
@@ -37,12 +37,15 @@ def to_level(
     deallocate: bool = False,
     arena: bool = False,
     checks: bool = True,
+    slot_alignment: int = 1,
 ) -> list[ModulePass]:
     of_buffers = {"out_params": out_params, "deallocate": deallocate, "arena": arena}
     if level == "buffers":
-        return [*for_stage(checks=checks, **of_buffers), LowerChecksPass(), SpecializePass()]
-    if any(of_buffers.values()):
-        raise Error(f"{', '.join(of_buffers)} are options of the level buffers, not of {level}")
+        passes = for_stage(checks=checks, slot_alignment=slot_alignment, **of_buffers)
+        return [*passes, LowerChecksPass(), SpecializePass()]
+    if any(of_buffers.values()) or slot_alignment != 1:
+        names = f"{', '.join(of_buffers)} and slot_alignment"
+        raise Error(f"{names} are options of the level buffers, not of {level}")
     if level == "llvm" and not checks:
         raise Error("the level llvm keeps its checks; only linalg and buffers can leave them out")
     if level == "llvm":

@@ -298,6 +298,8 @@ def by_one_shot(text):
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
         for function in ops_named(module, "func.func"):
+            if "sym_visibility" in function.attributes:
+                continue
             old = function.attributes.get("arg_attrs")
             marked = [
                 {"bufferization.writable": ir.BoolAttr.get(False)}
@@ -316,5 +318,5 @@ def by_one_shot(text):
         )
         options += " allow-return-allocs-from-loops allow-unknown-ops"
         run_passes(module, f"eliminate-empty-tensors,one-shot-bufferize{{{options}}}")
-        run_passes(module, "canonicalize,cse,canonicalize")
+        run_passes(module, "canonicalize,cse,canonicalize", patterns="all")
         return str(module)

@@ -42,7 +42,7 @@ def assert_is_placed(text, subviews=2):
     assert (text.count("memref.subview"), text.count("memref.copy")) == (subviews, 0), text
 
 
-def explained(text):
+def explained(text, **options):
     unit = Compilation(Source.of(text), allow_unregistered=True)
-    unit.run(for_stage())
+    unit.run(for_stage(**options))
     return abut.Explanation(*explain(unit))

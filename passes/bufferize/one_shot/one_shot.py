@@ -37,10 +37,17 @@ def _members(module: ir.Operation) -> list[ir.Operation]:
     return ops_in(module.regions[0].blocks[0])
 
 
-def bufferize_rest(module: ir.Module, names: set[str]) -> None:
-    """`names` are those of the ops that placement left, apart from its own."""
+def bufferize_rest(module: ir.Module, names: set[str], may_place: bool) -> None:
+    """`names` are those of the ops that placement left, apart from its own.
+
+    If it `may_place`, upstream computes inserted tensors in any slice that it finds for them.
+    """
     has_regions = any(name.startswith("scf.") for name in names)
-    if names.intersection(INSERTIONS) and (not has_regions or _can_eliminate_empties(module)):
+    if (
+        may_place
+        and names.intersection(INSERTIONS)
+        and (not has_regions or _can_eliminate_empties(module))
+    ):
         run_passes(module, "eliminate-empty-tensors", verify_each=False)
     if has_regions:
         # Else it takes the layout of what starts as an empty, and is yielded, to be unknown.
@@ -134,6 +141,12 @@ def clean_up(module: ir.Module, has_declared_ops: bool) -> None:
                 op.operands[i] = cast.operands[0]
                 if not any(True for _ in operand.uses):
                     cast.erase()
+
+
+def align_allocations(module: ir.Module, alignment: int) -> None:
+    for op in ops_named(module, "memref.alloc"):
+        if "alignment" not in op.attributes or op.attributes["alignment"].value < alignment:
+            op.attributes["alignment"] = ir.Attribute.parse(f"{alignment} : i64")
 
 
 def refuse_tensors(module: ir.Module) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from xdsl.builder import Builder
 from xdsl.dialects import scf
 from xdsl.dialects.bufferization import AllocTensorOp
+from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
 from xdsl.ir.affine import AffineDimExpr
@@ -22,7 +23,6 @@ from ....dialect.analysis.values import (
     producer,
     shape_of,
 )
-from ....dialect.contents import contents_of
 from ....dialect.emitter import INDEX, Emitter, segments
 from ..report.report import Report
 
@@ -37,16 +37,12 @@ def misses_elements(op: Operation, position: int) -> bool:
 
 
 def keep_missed_elements(op: Operation) -> None:
-    """One-shot copies a linalg op's destination only if the body reads it."""
-    arguments = op.regions[0].block.args
+    """One-shot copies a linalg op's destination only if the body reads it, so this adds a read."""
+    body = op.regions[0].block
     for position in destination_positions(op):
-        start = op.operands[position]
-        is_read = position < len(arguments) and arguments[position].first_use is not None
-        if is_read or not is_tensor(start) or not misses_elements(op, position):
-            continue
-        if contents_of(start) is None:  # A fill is made again for each op that writes it.
-            copy = Emitter.before(op).make(AllocTensorOp, [start], start.type, segments(0, 1, 0))
-            op.operands[position] = copy
+        if position < len(body.args) and body.first_op and misses_elements(op, position):
+            old = body.args[position]
+            Emitter.before(body.first_op).make(UnrealizedConversionCastOp, [old], old.type)
 
 
 def separate_results(function: FuncOp, report: Report) -> None:

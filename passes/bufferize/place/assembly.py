@@ -10,9 +10,18 @@ from xdsl.ir import Operation, SSAValue
 from ....core.polynomial import ZERO, Poly
 from ....dialect.analysis.boxes import Box, are_apart
 from ....dialect.analysis.extents import Extents, kept_dimensions
-from ....dialect.analysis.values import element_of, insertion_chain, is_tensor, producer
+from ....dialect.analysis.op_table import INSPECTIONS
+from ....dialect.analysis.values import (
+    element_of,
+    insertion_chain,
+    is_tensor,
+    name_of,
+    producer,
+    users,
+)
 from ....dialect.contents import Contents, contents_of
 from ....dialect.ops import ConcatOp
+from ..report.conflicts import certain_conflict
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,9 @@ def _pad(op: tensor.PadOp, extents: Extents) -> Assembly | None:
 
 
 def _chain(chain: list[Operation], extents: Extents) -> Assembly | None:
-    background = contents_of(chain[0].operands[1])
+    background = contents_of(start := chain[0].operands[1])
+    if (fill := producer(start, "linalg.fill")) and not _is_wasted(fill, chain[0]):
+        return None
     pieces = [
         Piece(op.operands[0], extents.box(op), tuple(kept_dimensions(op, op.operands[0])))
         for op in chain
@@ -94,6 +105,13 @@ def _chain(chain: list[Operation], extents: Extents) -> Assembly | None:
     whole = extents.product(extents.shape(chain[-1].results[0]))
     hidden = background.is_unspecified or covered == whole
     return Assembly(chain, pieces, None if hidden else background)
+
+
+def _is_wasted(fill: Operation, insertion: Operation) -> bool:
+    """Whether a home of its own is no extra buffer, as the fill's could not be updated anyway."""
+    readers = [user for user in users(fill.results[0]) if name_of(user) not in INSPECTIONS]
+    is_for_this = readers == [insertion] and contents_of(fill.operands[1]) is not None
+    return is_for_this or certain_conflict(fill.results[0], insertion, set()) is not None
 
 
 def _clipped(box: Box, whole: list[Poly]) -> Box:

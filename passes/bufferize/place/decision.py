@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
@@ -19,7 +19,15 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAVal
 
 from ....core.polynomial import Poly, row_major_strides
 from ....dialect.analysis.extents import Extents
-from ....dialect.analysis.op_table import ASSEMBLIES, BRANCHES, LOOPS, REPLACEMENTS, SLICES, UPDATES
+from ....dialect.analysis.op_table import (
+    ASSEMBLIES,
+    BRANCHES,
+    INSPECTIONS,
+    LOOPS,
+    REPLACEMENTS,
+    SLICES,
+    UPDATES,
+)
 from ....dialect.analysis.regions import blocks_of, yielded
 from ....dialect.analysis.values import (
     declares_destinations,
@@ -30,14 +38,18 @@ from ....dialect.analysis.values import (
     producer,
     through_reshapes,
 )
-from ....dialect.contents import contents_behind, is_blank
+from ....dialect.attribute_names import CONTIGUOUS
+from ....dialect.contents import Contents, contents_behind, is_blank
 from ..report.reasons import CALLER_CAN_PLACE, Cause, Refusal
 from ..views import DEFAULT_SPACE, View
 from .assembly import Assembly, Piece, assembly_of
-from .given import Home, gives_buffer, privacy_of
-from .lifetimes import Lifetimes, destination_index, reads_destination
+from .calls import fits_callee
+from .given import Home, gives_buffer, is_given_a_buffer, privacy_of
+from .hardware import Hardware, gaps
+from .lifetimes import Lifetimes, destination_index, never_aliases, reads_destination
 from .reshapes import forced_copies, is_reshape, strides_across
 from .spaces import Spaces
+from .updates import is_tile_of
 
 _HINDRANCES = (
     Cause.OVERWRITTEN,
@@ -46,6 +58,10 @@ _HINDRANCES = (
     Cause.BUSY_BUFFER,
     Cause.NOT_CONTIGUOUS,
     Cause.OUTLIVES,
+    Cause.UNALIGNED,
+    Cause.INSIDE_A_BYTE,
+    Cause.WANTS_CONTIGUOUS,
+    Cause.CALLEE_LAYOUT,
 )
 
 Operand = tuple[Operation, int]
@@ -76,6 +92,20 @@ class Place:
         is_moved = isinstance(self.link, Piece) and any(n != 0 for n in self.link.box.offsets)
         self.at_start = not self.parent or (self.parent.at_start and not is_moved)
 
+    @property
+    def offset(self) -> Poly | None:
+        """The elements before it in its home's buffer. None if it is all of its home."""
+        place, terms = self, []
+        while place.parent:
+            if isinstance(place.link, Piece):
+                pairs = zip(place.link.box.offsets, place.parent.strides, strict=True)
+                terms += [at * stride for at, stride in pairs]
+            place = place.parent
+        start = View(place.value).offset if isinstance(place.value.type, MemRefType) else 0
+        return (
+            Poly.sum([*terms, Poly.of("offset" if start == DYNAMIC else start)]) if terms else None
+        )
+
     def child(self, value: SSAValue, link: Piece | Operation, **changes: object) -> Place:
         return replace(self, value=value, parent=self, link=link, **changes)
 
@@ -90,6 +120,8 @@ class Plan:
     """Why a piece of an assembly, a delivery, or the destination of a placed op is copied."""
     broken_promises: dict[Operand, Refusal] = field(default_factory=dict)
     """The same for the operands of `inplace` concats."""
+    fills: dict[SSAValue, Contents] = field(default_factory=dict)
+    """What is filled into its place. During rewriting, a fill may stop looking like one."""
     writable: set[SSAValue] = field(default_factory=set)
     """Placed values that later ops may overwrite: nothing else in their home lives that long."""
     carried: set[SSAValue] = field(default_factory=set)
@@ -106,7 +138,10 @@ class Setting:
     homes: Mapping[SSAValue, Home]
     carried: Mapping[SSAValue, Refusal]
     """Why each carried value cannot be given a place."""
-    is_enabled: bool = True
+    given: Container[SSAValue]
+    """The writable arguments and buffers that the program names, as tensors."""
+    hardware: Hardware
+    is_enabled: bool
 
 
 def decide(block: Block, setting: Setting, outer: Plan | None = None) -> Plan:
@@ -232,7 +267,7 @@ class _Placer:
         home = self.borrowed(buffer, value)
         self.plan.deliveries[op, 0] = home
         if (privacy := privacy_of(op, self.lifetimes)) is None:
-            if not (contents_behind(value) or is_blank(value)):
+            if not self.is_made_again(value):
                 self.plan.refusals[op, 0] = Refusal(Cause.SHARED_BUFFER, op)
             return
         busy = privacy.opens and Refusal(Cause.BUSY_BUFFER, privacy.opens)
@@ -248,15 +283,39 @@ class _Placer:
             self.settle(
                 place.child(start, op, overwriter=op, promise=None), (op, result.index), use
             )
+            if (op, result.index) not in self.plan.refusals and self.has_tile(start, op):
+                self.plan.writable.add(start)
+
+    def has_tile(self, start: SSAValue, insertion: Operation) -> bool:
+        """Whether a slice of `start` can be updated where it lies, to be put back by `insertion`.
+
+        One-shot then sees all that uses this storage, since no other value lies in it.
+        """
+        if start not in self.plan.places or start.owner in self.plan.assemblies:
+            return False
+        others = [use for use in start.uses if use.operation is not insertion]
+        tiles = [use for use in others if name_of(use.operation) in SLICES]
+        reads = (use for use in others if use not in tiles)
+        return (
+            isinstance(start, OpResult)
+            and bool(destinations(start.op) and tiles)
+            and all(is_tile_of(part, insertion) for use in tiles for part in use.operation.results)
+            and all(destination_index(use) is None and _only_reads(use.operation) for use in reads)
+        )
 
     def settle(self, wanted: Place, operand: Operand, update: Use | None = None) -> None:
         """Puts a value in its place, or records why it is copied there."""
-        if contents_behind(wanted.value) or is_blank(wanted.value):
+        if self.is_made_again(wanted.value):
             return
         if refusal := self.claim(wanted, operand[0], update):
             self.plan.refusals[operand] = refusal
             if wanted.promise and refusal.cause not in CALLER_CAN_PLACE:
                 self.plan.broken_promises.setdefault(wanted.promise, refusal)
+
+    def is_made_again(self, value: SSAValue) -> bool:
+        if contents := contents_behind(value):
+            self.plan.fills[value] = contents
+        return contents is not None or is_blank(value)
 
     def claim(self, place: Place, claimant: Operation, update: Use | None) -> Refusal | None:
         """Takes `place` for its value and for those that it is a reshape of, or says why not."""
@@ -327,6 +386,9 @@ class _Placer:
             return Refusal(Cause.TAKEN, self.promised[value])
         if value in self.independent:
             return Refusal(Cause.INDEPENDENT, op)
+        assert isinstance(value, OpResult)
+        if refusal := self.objection(place, value, claimant):
+            return refusal
         if place.wait and self.time[op] <= self.time_of(place.wait):
             return Refusal(Cause.OWN_EXTENT, op) if place.wait.conflict is op else place.wait
         lifetime = self.lifetimes.of(value, update if place.overwriter else None)
@@ -337,6 +399,20 @@ class _Placer:
             return Refusal(Cause.OUTLIVES, self.lifetimes.block.last_op)
         if place.overwriter and lifetime.last_use >= self.time[place.overwriter]:
             return Refusal(Cause.OVERWRITTEN, lifetime.last_user)
+        return None
+
+    def objection(self, place: Place, value: OpResult, claimant: Operation) -> Refusal | None:
+        """What the program or the hardware has against a place that is otherwise free."""
+        op, hardware = value.op, self.setting.hardware
+        if self.setting.given and is_given_a_buffer(value, self.setting.given, bool(place.promise)):
+            return Refusal(Cause.BOUND, op)
+        if CONTIGUOUS in op.attributes and gaps(self.extents.shape(value), place.strides):
+            return Refusal(Cause.WANTS_CONTIGUOUS, op)
+        if not fits_callee(value, place.strides, place.space):
+            return Refusal(Cause.CALLEE_LAYOUT, op)
+        if hardware.minds_offset(value) and (offset := place.offset) is not None:
+            cause = hardware.objection(value, offset, self.extents.shape(value), place.strides)
+            return cause and Refusal(cause, claimant)
         return None
 
     def refuse_argument(self, value: BlockArgument, place: Place, claimant: Operation) -> Refusal:
@@ -373,6 +449,10 @@ class _Placer:
 
     def end_of(self, value: SSAValue) -> float:
         return max(self.lifetimes.of(value).last_use, self.time[value.owner])
+
+
+def _only_reads(op: Operation) -> bool:
+    return never_aliases(op) or name_of(op) in INSPECTIONS
 
 
 def _is_loop(block: Block) -> bool:

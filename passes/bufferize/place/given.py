@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from ....dialect.analysis.op_table import (
     MATERIALIZE,
     MEMREF_ALIASES,
     MEMREF_ALLOCATIONS,
     MEMREF_VIEWS,
+    VIEWS,
 )
-from ....dialect.analysis.values import is_tensor, name_of, producer, users, walk
+from ....dialect.analysis.values import (
+    destinations,
+    is_tensor,
+    is_writable,
+    name_of,
+    producer,
+    users,
+    walk,
+)
 from ..report.reasons import Refusal
 from ..views import has_strides
 from .lifetimes import Lifetimes
@@ -40,6 +50,32 @@ def gives_buffer(op: Operation) -> bool:
         and is_tensor(op.operands[0])
         and has_strides(op.operands[1].type)
     )
+
+
+def given_tensors(routine: Operation, is_called: bool) -> set[SSAValue]:
+    """The tensors whose buffers the program's user has chosen, and lets it write."""
+    arguments = () if is_called else routine.regions[0].blocks[0].args
+    buffers = (op.results[0] for op in walk(routine) if name_of(op) == "bufferization.to_tensor")
+    return set(filter(is_writable, (*arguments, *buffers)))
+
+
+def is_given_a_buffer(result: OpResult, given: Container[SSAValue], is_promised: bool) -> bool:
+    """Whether its op has one of the `given` tensors, or a part of one, for its destination.
+
+    An argument does not count against an `inplace` concat, or if it is only there as the operand
+    of arithmetic on tensors, which upstream also makes the destination.
+    """
+    value, is_input = result, False
+    while isinstance(value, OpResult) and value not in given:
+        if tied := destinations(op := value.op):
+            value = tied[value.index]
+            is_input = sum(each is value for each in op.operands) > 1
+        elif name_of(op) in VIEWS and value is not result:
+            value = op.operands[0]
+        else:
+            return False
+    is_excused = isinstance(value, BlockArgument) and (is_promised or is_input)
+    return value in given and not is_excused
 
 
 def privacy_of(materialize: Operation, lifetimes: Lifetimes) -> Privacy | None:

@@ -7,7 +7,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import AffineMapAttr, IndexType, IntegerType
-from xdsl.ir import Block, Operation, SSAValue, Use
+from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineMap
 
 from ....dialect.analysis.op_table import (
@@ -15,15 +15,19 @@ from ....dialect.analysis.op_table import (
     ASSEMBLIES,
     BRANCHES,
     MATERIALIZE,
+    MEMREF_ALIASES,
     READS,
     REPLACEMENTS,
     UPDATES,
+    VIEWS,
 )
 from ....dialect.analysis.values import (
     declares_destinations,
     destination_positions,
+    destinations,
     indexing_maps,
     is_structured,
+    is_tensor,
     name_of,
     shape_of,
 )
@@ -95,6 +99,31 @@ def writes_each_element_once(op: Operation, result: int) -> bool:
     return is_plain and len(set(loops)) == len(loops) == maps[position].num_dims
 
 
+def is_elementwise_update(op: Operation) -> bool:
+    """Whether it is a generic that could as well read its destination as one more input."""
+    if op.name != "linalg.generic" or len(op.results) != 1 or not is_tensor(op.results[0]):
+        return False
+    return op.regions[0].block.args[-1].first_use is not None and writes_each_element_once(op, 0)
+
+
+def is_updated(value: SSAValue) -> bool:
+    """Whether some op starts from it, and needs what it holds."""
+    tied = ((use.operation, destination_index(use)) for use in value.uses)
+    return any(i is not None and reads_destination(op, i) for op, i in tied)
+
+
+def buffer_of(value: SSAValue) -> SSAValue:
+    """The tensor or the memref whose buffer `value` lies in, if all updates are in place."""
+    while isinstance(value, OpResult):
+        if name_of(value.op) in (*VIEWS, *MEMREF_ALIASES, "bufferization.to_tensor"):
+            value = value.op.operands[0]
+        elif tied := destinations(value.op):
+            value = tied[value.index]
+        else:
+            break
+    return value
+
+
 def never_aliases(op: Operation) -> bool:
     """Whether no result of `op` can share the storage of an operand that is read-only."""
     return is_structured(op) or name_of(op) in _NEVER_ALIAS or declares_destinations(op)
@@ -141,7 +170,7 @@ class Lifetimes:
         is_view = name.startswith("tensor.") or name == "abut.split"
         if tied is not None or not (is_plain or is_view or op is self.block.last_op):
             lifetime.first_write = now
-        if tied is not None and reads_destination(user, tied):
+        if tied is not None and reads_destination(user, tied) and not is_elementwise_update(user):
             lifetime.last_update = now
         if op is self.block.last_op and (user, use.index) not in self.delivered:
             parent = self.block.parent_op()

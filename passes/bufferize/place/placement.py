@@ -17,7 +17,6 @@ from ....dialect.analysis.functions import callees, routines
 from ....dialect.analysis.op_table import ALLOCATIONS
 from ....dialect.analysis.regions import tensor_blocks
 from ....dialect.analysis.values import (
-    destination_positions,
     destinations,
     erase_unused,
     is_structured,
@@ -28,40 +27,46 @@ from ....dialect.analysis.values import (
     shape_of,
     walk,
 )
-from ....dialect.contents import contents_of
 from ....dialect.emitter import Emitter
 from ....dialect.like_ops import CreationOp
 from ....dialect.ops import SplitOp
-from ...legalize.lower_to_linalg import lower, remake
+from ...legalize.lower_to_linalg import lower
 from ..boundary import buffer_type, open_destinations
 from ..carried.carrier import carry
 from ..carried.carrying import Carrying
 from ..one_shot.safeguards import keep_missed_elements, separate_results, switch_by_ifs
+from ..options import BufferizeOptions
 from ..report.reasons import Cause
 from ..report.report import Report
 from ..report.sizes import Sizes
 from ..views import read_buffer
 from .decision import Plan, Setting, decide
+from .donations import use_donations
+from .given import given_tensors
+from .hardware import Hardware
+from .insertions import compute_in_slices
 from .rewrite import BlockRewriter, Progress
 from .schedule import hoist_scalars
 from .sharing import cut_producers, nest_shared_runs
 from .spaces import Spaces
-from .updates import leave_views_alone, read_destinations_as_inputs
+from .updates import avoid_certain_copies, separate_destinations, separate_fills
 
 _FEW_READERS = 8
 
 Plans = list[tuple[Block, Plan, Setting]]
 
 
-def prepare(module: ModuleOp) -> None:
+def prepare(module: ModuleOp, options: BufferizeOptions) -> None:
     """Rewrites on tensors that let more be placed."""
     called = callees(module)
+    may_return_arguments = not (options.native or options.out_params or options.deallocate)
     for routine in routines(module):
         if isinstance(routine, FuncOp):
-            # In a loop, an update in place is what saves a buffer for each iteration.
-            read_destinations_as_inputs(routine.body.blocks[0])
-            leave_views_alone(routine.body.blocks[0])
+            if options.native:  # Not in loops, where an update in place saves a buffer each trip.
+                separate_destinations(routine.body.blocks[0])
             if routine.sym_name.data not in called:
+                if may_return_arguments:
+                    use_donations(routine)
                 open_destinations(routine)
         for block in tensor_blocks(routine):
             nest_shared_runs(block)
@@ -70,39 +75,60 @@ def prepare(module: ModuleOp) -> None:
         hoist_scalars(routine)
 
 
+def hardware_of(options: BufferizeOptions) -> Hardware:
+    return Hardware(options.slot_alignment, may_pack=not options.native)
+
+
 def plan_blocks(
-    module: ModuleOp, extents: Extents, carrying: Carrying, place: bool = True
-) -> Plans:
-    """Outer blocks come first."""
+    module: ModuleOp, extents: Extents, options: BufferizeOptions
+) -> tuple[Plans, Carrying]:
+    """Decides for each block, outer ones first, once carried values have their buffers."""
     called, plans = callees(module), {}
-    for routine in routines(module):
-        is_called = not isinstance(routine, FuncOp) or routine.sym_name.data in called
+    are_called = {
+        routine: not isinstance(routine, FuncOp) or routine.sym_name.data in called
+        for routine in routines(module)
+    }
+    given = {routine: given_tensors(routine, each) for routine, each in are_called.items()}
+    carrying, hardware = carry(module, options.place), hardware_of(options)
+    for routine, is_called in are_called.items():
+        carried = carrying.homes, carrying.refusals
         setting = Setting(
-            extents, Spaces(routine), is_called, carrying.homes, carrying.refusals, place
+            extents, Spaces(routine), is_called, *carried, given[routine], hardware, options.place
         )
         for block in tensor_blocks(routine):
             outer = plans.get(block.parent_block())
             plans[block] = block, decide(block, setting, outer and outer[1]), setting
-    return list(plans.values())
+    return list(plans.values()), carrying
 
 
-def place_tensors(module: ModuleOp, place: bool) -> Report:
-    carrying, extents, found = carry(module, place), Extents(), routines(module)
+def place_tensors(module: ModuleOp, options: BufferizeOptions) -> Report:
+    extents, found = Extents(), routines(module)
+    plans, carrying = plan_blocks(module, extents, options)
     only = found[0] if len(found) == 1 and isinstance(found[0], FuncOp) else None
     report = Report(Sizes(only, extents), carrying.outcomes, carrying.deliverers, carrying.in_place)
     report.sizes.formulas.steps += carrying.steps
     for copy, reason in carrying.copies.items():
         report.expect_copy(copy, copy.parent_op() or copy, reason, None)
-    plans = plan_blocks(module, extents, carrying, place)
-    if place:
+    if options.place:
         _refuse_broken_promises(plans)
     progress = Progress(report)
     rewriters = [BlockRewriter(*each, progress) for each in plans]
     for rewriter in rewriters:
         rewriter.write_slots()
-    _lower_the_rest([block for block, _, _ in plans], extents, report)
+    blocks = [block for block, _, _ in plans]
+    if options.native or options.arena:  # Sharing a buffer would only bind the plan of memory.
+        for block in blocks:
+            separate_fills(block, Emitter(None, UNKNOWN_LOC, extents))
+    _lower_the_rest(blocks, extents, report)
     for rewriter in reversed(rewriters):
         rewriter.read_slots()
+    erase_unused(module)
+    remaining = Extents()  # The old extents may name tensors that are gone.
+    for block in blocks:
+        if not options.native:
+            avoid_certain_copies(block, remaining, report.sealed)
+        if options.place:
+            compute_in_slices(block, hardware_of(options), remaining, report)
     erase_unused(module)
     called = callees(module)
     for routine in found:
@@ -143,36 +169,19 @@ def _separate_readers(function: FuncOp) -> None:
 
 
 def _lower_the_rest(blocks: list[Block], extents: Extents, report: Report) -> None:
-    """Splits become slices. Each writer of a fill or an empty gets one of its own."""
+    """Splits become slices, and abut's fills become upstream's."""
     lowered: list[tuple[Operation, Sequence[SSAValue | None]]] = []
     for block in blocks:
         emit = Emitter(None, UNKNOWN_LOC, extents)
-        for op in list(block.ops):
-            for i in _positions_to_own(op):
-                empty = producer(value := op.operands[i], "tensor.empty")
-                if empty and value.has_one_use():
-                    empty.detach()
-                    block.insert_op_before(empty, op)
-                elif contents_of(value):
-                    op.operands[i] = remake(value, emit.advance(op))
-            if op.name == SplitOp.name:
+        for op in [op for op in block.ops if isinstance(op, SplitOp | CreationOp)]:
+            if isinstance(op, SplitOp):
                 decision = report.decision(op)
                 for part in op.results:
                     report.add_outcome(decision, part, is_view=True)
-    for block in blocks:
-        emit = Emitter(None, UNKNOWN_LOC, extents)
-        for op in [op for op in block.ops if isinstance(op, SplitOp | CreationOp)]:
             is_used = isinstance(op, SplitOp) or op.result.first_use is not None
             lowered.append((op, lower(op, emit.advance(op)) if is_used else [None]))
     for op, values in reversed(lowered):
         Rewriter.replace_op(op, [], values)
-
-
-def _positions_to_own(op: Operation) -> Sequence[int]:
-    if name_of(op) == "scf.yield":
-        return range(len(op.operands))
-    # A fill that is made just before it is inserted can be made in its slice.
-    return (1, 0) if name_of(op) == "tensor.insert_slice" else destination_positions(op)
 
 
 def _ready_for_one_shot(routine: Operation, report: Report) -> None:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from xdsl.builder import Builder
-from xdsl.dialects.builtin import UNKNOWN_LOC, MemRefType
+from xdsl.dialects import memref
+from xdsl.dialects.builtin import UNKNOWN_LOC, ArrayAttr, MemRefType
 from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -25,13 +26,16 @@ from ....dialect.analysis.values import (
     name_of,
     through_reshapes,
 )
-from ....dialect.contents import Contents, contents_behind
+from ....dialect.attribute_names import DESTINATIONS, OVERWRITES
+from ....dialect.contents import Contents
 from ....dialect.emitter import Emitter
 from ..report.report import Report
 from ..views import View, any_layout, read_buffer
 from .assembly import Assembly, Piece
+from .calls import BUFFER_TYPES
 from .decision import Operand, Place, Plan, Setting
-from .lifetimes import reads_destination
+from .lifetimes import is_elementwise_update, reads_destination
+from .updates import read_as_input
 
 
 @dataclass
@@ -153,7 +157,7 @@ class BlockRewriter:
             outcome = self.report.add_outcome(decision, piece.value)
             if 0 in piece.box.sizes or (home and i in home.resident):
                 continue
-            if (op, i) in self.plan.refusals or contents_behind(piece.value):
+            if (op, i) in self.plan.refusals or piece.value in self.plan.fills:
                 slot = whole.subview(piece.box, piece.kept, emit)
                 self.put(piece.value, slot, (op, i), outcome, emit)
             else:
@@ -181,7 +185,7 @@ class BlockRewriter:
             elif outcome is None:
                 reason = f"{name_of(user)} updates a tensor, which cannot be its slot: {reason}"
             self.report.expect_copy(view.receive(value, emit), user, reason, outcome)
-        elif contents := contents_behind(value):
+        elif contents := self.plan.fills.get(value):
             self.paint(contents, view, emit)
 
     def entrust(self, value: SSAValue, outcome: Outcome) -> None:
@@ -198,12 +202,16 @@ class BlockRewriter:
             return
         position = destination_positions(op)[result.index]
         start = op.operands[position]
-        if reads_destination(op, result.index):
+        is_input = (op, result.index) in self.plan.refusals and is_elementwise_update(op)
+        if reads_destination(op, result.index) and not is_input:
             self.put(start, view, (op, result.index), None, emit)
         if declares_destinations(op):
             op.operands[position] = view.buffer
             return
-        op.operands[position] = view.as_tensor(start.type, emit, writable=True)
+        if is_input:
+            read_as_input(op, view.as_tensor(start.type, emit, writable=True))
+        elif not (start in self.plan.writable and self.plan.places[start].link is op):
+            op.operands[position] = view.as_tensor(start.type, emit, writable=True)
         after = Emitter(Builder(InsertPoint.after(op)), op.location, self.extents)
         self.receivers[result] = view.receive(result, after)
         self.fixed.add(self.receivers[result])
@@ -211,8 +219,14 @@ class BlockRewriter:
     def pass_buffers(self, op: Operation) -> None:
         """An op of another dialect takes memrefs and gives nothing, as a linalg op does."""
         emit = Emitter.before(op)
+        if isinstance(types := op.attributes.pop(BUFFER_TYPES, None), ArrayAttr):
+            # One-shot knows what a callee does with its other operands.
+            for i, type in zip(destination_positions(op), types.data, strict=True):
+                op.operands[i] = emit.make(memref.CastOp, [op.operands[i]], type)
+            del op.attributes[DESTINATIONS]
+            op.attributes.pop(OVERWRITES, None)
         for i, value in enumerate(op.operands):
-            if is_tensor(value):
+            if is_tensor(value) and types is None:
                 type = any_layout(value, self.setting.spaces.of(value))
                 op.operands[i] = read_buffer(value, type, emit)
         _drop_results(op, list(op.results))

@@ -144,6 +144,51 @@ class Cause(Enum):
         "it is an inplace concat that needs a buffer of its own",
         "that concat is here",
     )
+    BOUND = (
+        "the program gives {op} a buffer to write, so it is computed there; start from an empty"
+        " tensor instead",
+        "it is computed here",
+    )
+    UNALIGNED = (
+        "its slot is not certain to start at a multiple of slot_alignment; pad what lies before it",
+        "its slot is given here",
+    )
+    INSIDE_A_BYTE = (
+        "its slot, or a row of it, may start inside a byte; pad what lies before it",
+        "its slot is given here",
+    )
+    WANTS_CONTIGUOUS = (
+        "{op} asks for a contiguous destination, and its slot has gaps; join along an outer axis",
+        "it is asked for here",
+    )
+    CALLEE_LAYOUT = (
+        "the callee's destination cannot have the strides or the memory space of its slot",
+        "it is called here",
+    )
+    STORED_ELSEWHERE = ("it inserts a tensor that is stored elsewhere", "it is inserted here")
+    OTHER_USE = (
+        "what it inserts is also used by {op}, and so is computed in a buffer of its own",
+        "it is used here",
+    )
+    STARTS_ELSEWHERE = (
+        "what it inserts is an update of a tensor that is stored elsewhere; start from a fill, or"
+        " from that slice",
+        "it is updated here",
+    )
+    OWN_TILE = (
+        "what it inserts starts from a part of the same tensor, but is not that slice updated in"
+        " place: it is another part, or the old elements are still needed",
+        "it is updated here",
+    )
+    READS_THE_WHOLE = (
+        "{op} may need the tensor that is inserted into as it was, so the slice cannot be written"
+        " sooner",
+        "it is needed here",
+    )
+    LATE_SLICE = (
+        "what it inserts is computed before its slice is free, and cannot wait until after {op}",
+        "this comes between them",
+    )
     DISABLED = ("placement is turned off", "it is defined here")
 
 

@@ -43,6 +43,8 @@ class Report:
     """By their tag."""
     sealed: set[SSAValue] = field(default_factory=set)
     """The tensors that stand for placed values."""
+    insertions: dict[Operation, str] = field(default_factory=dict)
+    """Why what an insertion takes may not be computed in its slice."""
     _prefix: str = field(default_factory=lambda: uuid.uuid4().hex)
     """No name in the source can be taken for a tag."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from ....bridge.mlir import defining_op, find_ops, ir, position_of
 from ....core.diagnostics import Error, note
@@ -16,10 +16,8 @@ from ....dialect.analysis.values import (
     destinations,
     is_foreign,
     is_ranked,
-    is_structured,
     name_of,
     shape_of,
-    through_reshapes,
 )
 from .conflicts import why_not_in_place
 from .report import MOVE, Report, Suspect
@@ -49,10 +47,7 @@ _COPY_IF_STRIDED = {
     "tensor.collapse_shape": "it flattens dimensions that are not contiguous; reshape them sooner",
     "tensor.reshape": "it reshapes a strided view; use collapse_shape and expand_shape",
 }
-_INSERTED = (
-    "the slice is not computed where it is inserted; let its producer have no other use, and start"
-    " from an empty tensor or from that slice"
-)
+_INSERTED = "one-shot bufferization cannot prove that nothing still needs what the slice held"
 _FROM_LOOP = "a loop cannot hand on a tensor that lies outside it, or hand on one twice"
 _FROM_WHILE = "scf.while copies a value at each trip unless it is updated in place; use scf.for"
 _FROM_ARM = "the branch's result is updated, but what this arm yields is read-only or still needed"
@@ -153,9 +148,7 @@ class Settlement:
         if name == MATERIALIZE:
             return "it is not computed in its destination; give that as a `restrict` memref"
         if name.endswith("insert_slice") and not is_new:
-            maker = through_reshapes(op.operands[0])[-1].owner
-            is_computed = isinstance(maker, Operation) and is_structured(maker)
-            return _INSERTED if is_computed else "it inserts a tensor that is stored elsewhere"
+            return self.report.insertions.get(op, _INSERTED)
         if is_foreign(op):
             return f"upstream's bufferization of {name} needs it"
         if name in _ALWAYS_COPY:
