@@ -28,9 +28,20 @@ PLAN = (
 )
 
 
-def op_by_op_bound(path):
-    """The most bytes that are live when the nodes run in their order, elementwise ones in place."""
-    graph = onnx.shape_inference.infer_shapes(onnx.load(path), data_prop=True).graph
+def _shaped_graph(path, shapes):
+    model = onnx.load(path)
+    for each in (each for each in model.graph.input if each.name in shapes):
+        for dim, extent in zip(each.type.tensor_type.shape.dim, shapes[each.name], strict=True):
+            dim.dim_value = extent
+    return onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+
+
+def op_by_op_bound(path, shapes=None):
+    """The most bytes that are live when the nodes run in their order, elementwise ones in place.
+
+    `shapes` has those of the dynamic inputs, by their names.
+    """
+    graph = _shaped_graph(path, shapes or {})
     types = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
     last = {name: i for i, node in enumerate(graph.node) for name in node.input}
     last |= {each.name: len(graph.node) for each in graph.output}
@@ -42,6 +53,7 @@ def op_by_op_bound(path):
         dying = [name for name in live if last.get(name, i) <= i]
         for name in node.output:
             item = onnx.helper.tensor_dtype_to_np_dtype(types[name].elem_type).itemsize
+            assert all(each.HasField("dim_value") for each in types[name].shape.dim), name
             live[name] = item * math.prod(each.dim_value for each in types[name].shape.dim)
         reused = [name for name in dying if live[name] == live[node.output[0]]]
         saved = live[reused[0]] if reused and node.op_type in IN_PLACE else 0
