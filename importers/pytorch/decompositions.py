@@ -152,7 +152,7 @@ nll_loss2d_backward nll_loss2d_forward nll_loss_backward nll_loss_forward norm p
 pixel_shuffle pixel_unshuffle rad2deg reflection_pad2d_backward renorm rot90 rsub select_backward
 sgn sigmoid_backward sinc slice_backward smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
 soft_margin_loss_backward softplus softplus_backward special_entr special_xlog1py
-split_with_sizes_copy squeeze_copy stack std std_mean t_copy tanh_backward threshold
+split_with_sizes_copy squeeze_copy std std_mean t_copy tanh_backward threshold
 threshold_backward trace transpose_copy tril tril_indices triu triu_indices unbind_copy
 unfold_backward unfold_copy unsqueeze_copy var var_mean vdot view_copy xlogy
 """

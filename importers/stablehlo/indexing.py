@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch_mlir._mlir_libs import _stablehlo
 
+from ...dialect.analysis.regions import yielded
 from ..arrays import views
-from ..arrays.control import visit
+from ..arrays.control import either, visit
 from ..arrays.dtypes import INT32, INT64
-from ..arrays.nests import cast, compute
+from ..arrays.lifting import as_size
+from ..arrays.nests import cast, compute, elementwise
 from ..arrays.scalars import Constant, Scalar, where
 from ..arrays.sizes import Extent, all_of, as_scalar
 from ..arrays.tensors import Index, Shape, Tensor, size_of, sizes_of
@@ -20,6 +23,9 @@ from ..ops.sorting import sorted_order, top_k
 from .elementwise import in_total_order
 from .shapes import clamped_starts, signed_index
 from .table import Statement, rule
+
+_WIDE_WINDOW = 16
+"""Many windows of fewer elements are quicker to scatter one element at a time."""
 
 
 @dataclass
@@ -111,6 +117,12 @@ def _scatter(op: Statement, *operands: Tensor) -> list[Tensor]:
     spans = dict(zip(windows.spanned, windows.window_dims, strict=True))
     sizes = [updates[0].shape[spans[d]] if d in spans else 1 for d in range(targets[0].rank)]
 
+    if 0 in targets[0].shape:
+        return list(targets)
+    is_wide = any(not isinstance(n, int) for n in sizes) or math.prod(sizes) >= _WIDE_WINDOW
+    if count == 1 and (is_wide or (windows.window_dims and not windows.batch_shape)):
+        return _scatter_windows(op, windows, updates[0], sizes)
+
     def step(at: Any, *sofar: Tensor) -> list[Tensor]:
         place, is_inside = windows.place(at, sizes)
         olds = [each[place] for each in sofar]
@@ -118,7 +130,35 @@ def _scatter(op: Statement, *operands: Tensor) -> list[Tensor]:
         entries = zip(sofar, news, olds, strict=True)
         return [views.store(x, place, where(is_inside, new, old)) for x, new, old in entries]
 
-    return list(targets) if 0 in targets[0].shape else visit(updates[0].shape, targets, step)
+    return visit(updates[0].shape, targets, step)
+
+
+def _scatter_windows(
+    op: Statement, windows: _Windows, updates: Tensor, sizes: Shape
+) -> list[Tensor]:
+    """Inserts each window as one slice."""
+    region, dims = op.op.regions[0], range(updates.rank)
+    replaces = yielded(region.block) == [region.block.args[1]]
+    extents = [updates.shape[d] if d in windows.window_dims else 1 for d in dims]
+
+    def combine(old: Scalar, new: Scalar) -> Scalar:
+        return op.on_scalars(region, old, new)[0]
+
+    def step(batch: Any, whole: Tensor) -> list[Tensor]:
+        positions = iter(batch)
+        first = [0 if d in windows.window_dims else next(positions) for d in dims]
+        place, is_inside = windows.place(first, sizes)
+        corner = [as_size(at) if isinstance(at, Scalar) else at for at in place]
+
+        def written() -> list[Tensor]:
+            part = views.reshape(views.extract(updates, first, extents), sizes)
+            if not replaces:
+                part = elementwise(combine, views.extract(whole, corner, sizes), part)
+            return [views.update(whole, corner, part)]
+
+        return either(is_inside, written, lambda: [whole])
+
+    return visit(windows.batch_shape, [windows.x], step)
 
 
 @rule("sort")

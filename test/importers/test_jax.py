@@ -147,6 +147,13 @@ def scatters(x, i):
     return x.at[i].add(x), x.at[i, i].max(0.5), x.at[:, 1:6:2].set(0), each, window, segments
 
 
+def wide_scatters(x, i):
+    cube = x[:, :, None] * jnp.arange(6.0)
+    each = jax.vmap(lambda plane, k: plane.at[k].set(plane[0] + 1))(jnp.tile(cube, 3), i)
+    across = jnp.swapaxes(cube, 0, 1).at[:, i].mul(2.0)
+    return cube.at[i].add(cube), cube.at[i[1]].set(1), cube.at[1, 2:5].max(0), each, across
+
+
 def sorts(x, odd):
     ties = jnp.round(x)
     pairs = lax.sort((ties, -x), dimension=0, num_keys=2)
@@ -206,6 +213,7 @@ def left_to_upstream(x):
         (branches, [X, INDICES]),
         (gathers, [X, INDICES]),
         (scatters, [X, INDICES]),
+        (wide_scatters, [X, INDICES]),
         (sorts, [X, ODD]),
         (running_totals, [X]),
         (integers, [WHOLE[:, None].repeat(8, 1), WHOLE[None].repeat(8, 0)]),

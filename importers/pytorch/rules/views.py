@@ -152,6 +152,13 @@ def _concat(call: Call, parts: Sequence[Tensor], dim: int) -> Tensor:
     return views.concat(parts, dim) if parts else zeros(call.shape, call.dtype)
 
 
+@rule("stack")
+def _stack(call: Call, parts: Sequence[Tensor], dim: int) -> Tensor:
+    """PyTorch would join along an old axis and then reshape, which hides where each part lies."""
+    axis = dim % len(call.shape)
+    return views.concat([views.unsqueeze(cast(part, call.dtype), axis) for part in parts], axis)
+
+
 @rule("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
 def _split(call: Call, x: Tensor, _: Any, dim: int) -> list[Tensor]:
     return views.split(x, call.sizes(part.shape[dim] for part in call.result), dim)
