@@ -163,9 +163,13 @@ def test_edits_of_a_state_of_fixed_shape():
 
 
 def own_bytes():
-    """The memory of the process, in which a page that is mapped several times counts once."""
+    """The memory of the process, in which a page that is mapped several times counts once.
+
+    Libraries are left out, since their share changes when other processes start or end.
+    """
     gc.collect()
-    return 1024 * int(re.search(r"Pss: +(\d+)", Path("/proc/self/smaps_rollup").read_text())[1])
+    sizes = re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", Path("/proc/self/smaps_rollup").read_text())
+    return 1024 * sum(map(int, sizes))
 
 
 @on_linux

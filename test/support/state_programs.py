@@ -392,7 +392,7 @@ class Machine:
 
 def assert_same(found, wanted):
     for a, b in zip(found, wanted, strict=True):
-        assert np.shape(a) == np.shape(b)
+        assert np.shape(a) == np.shape(b), (np.shape(a), np.shape(b))
         np.testing.assert_array_equal(a, b)
 
 

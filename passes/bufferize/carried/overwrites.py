@@ -89,7 +89,7 @@ def _siblings(first: Operation, second: Operation) -> tuple[Operation, Operation
 
 
 class ReadMover:
-    """Cures all the late reads of an overwrite, or else leaves them all as they are."""
+    """Cures the late reads of an overwrite, if each of them has a cure."""
 
     def __init__(self, facts: FunctionFacts):
         self.facts = facts
@@ -98,19 +98,21 @@ class ReadMover:
 
     def cure(self, overwrite: Overwrite) -> bool:
         late = overwrite.late_reads(self.facts)
-        cures = [self._cure_for(use, overwrite) for use in late]
-        if not late or None in cures:
+        untouched = [use for use in late if self._is_untouched(use, overwrite)]
+        others = [use for use in late if use not in untouched]
+        if not late or not all(self._cure_for(use, overwrite) for use in others):
             return False
-        for each in filter(None, cures):
-            each()
+        for use in untouched:
+            _read_from_result(use, overwrite)
+        # What depends on those reads can no longer run earlier, so the others are looked at anew.
+        for cure in filter(None, (self._cure_for(use, overwrite) for use in others)):
+            cure()
         self.facts.forget_timelines()
         return True
 
     def _cure_for(self, use: Use, overwrite: Overwrite) -> Cure | None:
         writer, reader = _siblings(overwrite.op, use.operation)
         value = use.operation.operands[use.index]
-        if reader is not writer and writer is overwrite.op and self._is_untouched(value, overwrite):
-            return partial(_read_from_result, use, overwrite)
         is_final = never_aliases(reader) or is_scalar(reader)
         if is_final and self._needed_by(reader, writer) is not None:
             return partial(self._hoist, reader, writer)
@@ -129,8 +131,12 @@ class ReadMover:
         small, large = (self.facts.typical(size, whole) for size in sizes)
         return is_tensor(part) and 2 * small <= large
 
-    def _is_untouched(self, view: SSAValue, overwrite: Overwrite) -> bool:
-        """Whether it is a view of a slice that the op leaves as it is."""
+    def _is_untouched(self, use: Use, overwrite: Overwrite) -> bool:
+        """Whether it reads, after the op, a view of a slice that the op leaves as it is."""
+        writer, reader = _siblings(overwrite.op, use.operation)
+        if reader is writer or writer is not overwrite.op:
+            return False
+        view = use.operation.operands[use.index]
         while (op := producer(view, *VIEWS)) and op.operands[0] is not overwrite.old[0]:
             view = op.operands[0]
         if op is None or name_of(op) not in SLICES or overwrite.boxes is None:

@@ -35,12 +35,16 @@ class _NextPart:
     axis: int = 0
 
 
-def split(stored: StoredStates, state: Stored, facts: FunctionFacts) -> bool:
-    """Tells whether the state is now stored in parts."""
-    splitter = _Splitter(state, facts)
-    if parts := splitter.decide():
-        splitter.rewrite(parts, stored)
-    return bool(parts)
+def split_states(stored: StoredStates) -> bool:
+    """Tells whether any state is now stored in parts."""
+    facts, changed = FunctionFacts(), False
+    for state in list(stored.all):
+        splitter = _Splitter(state, facts)
+        if parts := splitter.decide():
+            splitter.rewrite(parts, stored)
+            # The old facts would name the extents of a state that is no longer passed.
+            facts, changed = FunctionFacts(), True
+    return changed
 
 
 class _Splitter:
@@ -92,7 +96,7 @@ class _Splitter:
             if own := next((each for each in new if can_take(view, each.layout)), None):
                 at = value.op if isinstance(value, OpResult) else stored.block.first_op
                 assert at is not None
-                taken = take(view, own, Emitter.before(at))
+                taken = take(view, own, Emitter.before(at, self.facts.extents))
                 value.replace_uses_with_if(
                     taken, lambda use: name_of(use.operation) != "tensor.dim"
                 )

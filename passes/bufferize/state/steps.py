@@ -11,13 +11,12 @@ from ....dialect.analysis.functions import functions
 from ....dialect.analysis.values import erase_unused
 from ...driver.compilation import Compilation
 from ...driver.guarded import CanonicalizePass
-from ..carried.facts import FunctionFacts
 from ..place.schedule import trace_dims
 from .conversions import drop_round_trips, store_narrow
 from .parts import Stored, StoredStates, states_of
 from .rows import update_by_rows
 from .slices import expose_slices
-from .splitting import split
+from .splitting import split_states
 from .stacking import grow_by_layers
 from .unrolling import unroll_layers
 
@@ -49,7 +48,7 @@ def _rewrite(function: FuncOp) -> bool:
     note(update_by_rows(function, stored.all))
     for_each(grow_by_layers)
     for_each(expose_slices)
-    for_each(partial(split, stored, facts=FunctionFacts()))
+    note(split_states(stored))
     # A model may convert a packed state as a whole, or each of its parts.
     for_each(partial(store_narrow, stored))
     stored.finish()
