@@ -35,9 +35,10 @@ class Generator(Changing):
         weights = {self.concat: 7, self.split: 3, self.elementwise: 4, self.reshape: 3}
         weights |= dict.fromkeys([self.pad, self.insertions, self.matmul], 2)
         weights |= dict.fromkeys([self.stack, self.slice, self.fill, self.cast, self.insert], 1)
-        weights |= dict.fromkeys([self.transpose, self.reduce, self.convolve], 1)
+        weights |= dict.fromkeys([self.transpose, self.reduce, self.convolve, self.squeezed_box], 1)
         if self.depth < 2:
             weights |= {self.loop: 2, self.branch: 1, self.call: 1, self.changing: 4}
+            weights |= {self.forwarding_loop: 0.5}
         for add in self.random.choices(list(weights), list(weights.values()), k=count):
             add()
 

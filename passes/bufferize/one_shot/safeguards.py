@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.builder import Builder
 from xdsl.dialects import scf
 from xdsl.dialects.bufferization import AllocTensorOp
-from xdsl.dialects.builtin import UnrealizedConversionCastOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
+from xdsl.dialects.builtin import TensorType, UnrealizedConversionCastOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ....core.polynomial import Poly
+from ....core.polynomial import ONE, Poly
+from ....dialect.analysis.extents import kept_dimensions
 from ....dialect.analysis.op_table import BRANCHES, VIEWS
 from ....dialect.analysis.regions import blocks_of, yielded
 from ....dialect.analysis.values import (
     destination_positions,
+    element_of,
     indexing_maps,
+    integers,
     is_foreign,
     is_tensor,
     name_of,
@@ -43,6 +49,33 @@ def keep_missed_elements(op: Operation) -> None:
         if position < len(body.args) and body.first_op and misses_elements(op, position):
             old = body.args[position]
             Emitter.before(body.first_op).make(UnrealizedConversionCastOp, [old], old.type)
+
+
+def drop_all_units_or_none(op: Operation) -> None:
+    """Upstream guesses which unit dimensions a subview drops, and may refuse its own guess.
+
+    So a slice of dynamic size that keeps only some of them is reshaped instead.
+    """
+    sizes, is_read = list(integers(op, "static_sizes")), name_of(op) == "tensor.extract_slice"
+    part = op.results[0] if is_read else op.operands[0]
+    if DYNAMIC not in sizes or not 0 < shape_of(part).count(1) < sizes.count(1):
+        return
+    if is_read:
+        shape, emit = shape_of(part), Emitter.before(op)
+        kept = [d for d, extent in enumerate(shape) if extent != 1]
+        type = TensorType(element_of(part), [shape[d] for d in kept])
+        squeezed = op.create(operands=op.operands, result_types=[type], properties=op.properties)
+        Rewriter.replace_op(op, [], [_with_units(emit.value(squeezed), kept, shape, emit)])
+    else:
+        emit = Emitter.before(op if op.results else op.parent_op() or op)
+        op.operands[0] = _with_units(part, kept_dimensions(op, part), sizes, emit)
+
+
+def _with_units(value: SSAValue, kept: list[int], shape: Sequence[int], emit: Emitter) -> SSAValue:
+    extents, starts = dict(zip(kept, emit.extents.shape(value), strict=True)), [0, *kept[1:]]
+    groups = list(map(range, starts, [*starts[1:], len(shape)]))
+    whole = [extents.get(d, ONE) for d in range(len(shape))]
+    return emit.expand(value, groups, whole, TensorType(element_of(value), shape))
 
 
 def separate_results(function: FuncOp, report: Report) -> None:

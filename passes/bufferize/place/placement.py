@@ -14,7 +14,7 @@ from xdsl.rewriter import Rewriter
 from ....core.diagnostics import Error
 from ....dialect.analysis.extents import Extents
 from ....dialect.analysis.functions import callees, routines
-from ....dialect.analysis.op_table import ALLOCATIONS
+from ....dialect.analysis.op_table import ALLOCATIONS, INSERTIONS
 from ....dialect.analysis.regions import tensor_blocks
 from ....dialect.analysis.values import (
     destinations,
@@ -34,7 +34,12 @@ from ...legalize.lower_to_linalg import lower
 from ..boundary import buffer_type, open_destinations
 from ..carried.carrier import carry
 from ..carried.carrying import Carrying
-from ..one_shot.safeguards import keep_missed_elements, separate_results, switch_by_ifs
+from ..one_shot.safeguards import (
+    drop_all_units_or_none,
+    keep_missed_elements,
+    separate_results,
+    switch_by_ifs,
+)
 from ..options import BufferizeOptions
 from ..report.reasons import Cause
 from ..report.report import Report
@@ -185,6 +190,9 @@ def _lower_the_rest(blocks: list[Block], extents: Extents, report: Report) -> No
 
 
 def _ready_for_one_shot(routine: Operation, report: Report) -> None:
+    for op in walk(routine):
+        if name_of(op) in (*INSERTIONS, "tensor.extract_slice"):
+            drop_all_units_or_none(op)
     for op in [op for block in tensor_blocks(routine) for op in block.ops if op.regions]:
         if is_structured(op):
             keep_missed_elements(op)

@@ -68,3 +68,19 @@ def test_an_empty_slice_at_the_end_of_a_tensor_that_a_cast_hides():
       %r = abut.concat %s, %x : (<?>, <2>) -> <?>"""
     x = counting(2)
     assert_computes(function("%x: <2>, %n: index", body, "%r: <?>"), [x, np.int64(0)], x)
+
+
+@pytest.mark.parametrize(("part", "shape"), [("<1x?x?>", (1, 2, 3)), ("<?x1x?>", (2, 1, 3))])
+def test_slices_that_keep_one_of_two_unit_dimensions(part, shape):
+    box = "[1, %two, 1, %three] [1, 1, 1, 1]"
+    body = f"""%two = arith.constant 2 : index
+      %three = arith.constant 3 : index
+      %part = tensor.extract_slice %y[0, 1, 0, 2] {box} : <1x5x1x6> to <1x?x1x?>
+      %new = tensor.insert_slice %x into %part[0, 0, 0, 0] {box} : {part} into <1x?x1x?>
+      %r = tensor.insert_slice %new into %y[0, 1, 0, 2] {box} : <1x?x1x?> into <1x5x1x6>
+      %read = tensor.extract_slice %z[0, 0, 0, 1] {box} : <1x?x1x?> to {part}"""
+    arguments = f"%x: {part}, %y: <1x5x1x6>, %z: <1x?x1x?>"
+    source = function(arguments, body, f"%r: <1x5x1x6>, %read: {part}")
+    x, y, wanted = -counting(*shape), counting(1, 5, 1, 6), counting(1, 5, 1, 6)
+    wanted[0, 1:3, 0, 2:5] = x.reshape(2, 3)
+    assert_computes(source, [x, y, y], [wanted, y[0, :2, 0, 1:4].reshape(shape)])

@@ -48,6 +48,9 @@ class Ops(Blocks):
             f" : {type}\n  linalg.yield {total} : {type}\n}} -> {self.signless_type(start)}"
         )
         name = f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{iterators}]}}"
+        if reads and x.dynamic == y.dynamic == start.dynamic and number == 1:
+            arguments, _, rest = body.removeprefix("{\n^bb0").partition(":\n")
+            name, body = "linalg.map", f"{arguments} {{\n{rest.rpartition(' -> ')[0]}"
         return self.structured(name, [x, y], start, compute, body, reads)
 
     def summed(self, function):
@@ -183,6 +186,19 @@ class Ops(Blocks):
         result = self.value(whole.shape, whole.dynamic)
         text = f"tensor.insert_slice {part} into {whole}{box} : {part.type} into {whole.type}"
         return self.emit(result, text, insert, part, *([] if is_first_of_empty else [whole]))
+
+    def squeezed_box(self):
+        """Reads and writes a box with unit extents, through values that lack some of them."""
+        shape = tuple(self.random.choice([1, 1, 2, 3]) for _ in range(self.random.randint(3, 4)))
+        whole = self.operand(tuple(n + self.random.randint(0, 1) for n in shape))
+        hidden = [n > 1 and self.chance(self.hiding * 2) for n in shape]
+        kept = [d for d, n in enumerate(shape) if n > 1 or self.chance(0.5)] or [0]
+        part = self.value([shape[d] for d in kept], [hidden[d] for d in kept])
+        offsets, strides, slices = self.box(whole.shape, shape)
+        box = f"{offsets} [{self.mixed(shape, hidden)}] {strides}"
+        text = f"tensor.extract_slice {whole}{box} : {whole.type} to {part.type}"
+        self.emit(part, text, lambda x: x[slices].reshape(part.shape), whole)
+        self.insert_slice(self.retyped(self.elementwise(part), part.dynamic), whole, box, slices)
 
     def insertions(self):
         """A chain of insertions, which may overlap, into a fill or a tensor that is in use."""

@@ -87,6 +87,34 @@ class Regions(Ops):
         )
         return self.emit(results, f"{text}{body.text}}}", run, *starts, extra=[self.name()])
 
+    def forwarding_loop(self):
+        """An `scf.while` that forwards a branch's result twice, and whose body takes the second."""
+        start, trips = self.any(), self.random.randint(0, 3)
+        other = self.retyped(self.operand(start.shape), start.dynamic)
+        carried, *results = (self.value(start.shape, start.dynamic) for _ in range(4))
+        zero, one = (self.scalar(f"arith.constant {n} : index") for n in (0, 1))
+        end, type, listed = self.free_index(trips), start.type, f"{types(results)}, index"
+        counter, test, chosen, following, *passed = (self.name() for _ in range(8))
+        with self.nested([*self.scope.values, carried], self.scope.is_entry) as arm:
+            new = self.retyped(self.elementwise(carried), start.dynamic)
+        text = f"""scf.while ({carried} = {start}, {counter} = {zero}) : ({type}, index)
+            -> ({listed}) {{
+          {test} = arith.cmpi slt, {counter}, {end} : index
+          {chosen} = scf.if {test} -> {type} {{\n{arm.text} scf.yield {new} : {type}
+          }} else {{ scf.yield {other} : {type} }}
+          scf.condition({test}) {carried}, {chosen}, {chosen}, {counter} : {listed}
+        }} do {{ ^bb0({names(f"{each}: {type}" for each in passed[:3])}, {passed[3]}: index):
+          {following} = arith.addi {passed[3]}, {one} : index
+          scf.yield {passed[2]}, {following} : {type}, index
+        }}"""
+
+        def run(array, last):
+            for _ in range(trips):
+                (array,) = self.evaluate(arm, [carried], [array], [new])
+            return [array, last, last]
+
+        self.emit(results, text, run, start, other, extra=[self.name()])
+
     def branch(self):
         models = self.models()
 
