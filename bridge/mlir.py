@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from torch_mlir import ir
@@ -24,6 +25,7 @@ from .workarounds.patterns import with_patterns
 
 __all__ = ["ir"]
 
+OPT_TOOL = Path(_mlir.__file__).with_name("torch-mlir-opt")
 _APART = "abut.apart"
 
 
@@ -130,6 +132,15 @@ def run_passes(
         manager.run(module.operation)
         if verifies and not verify_each:
             module.operation.verify()
+
+
+def is_pass(name: str) -> bool:
+    """Whether upstream has a pass or a pipeline of this name, for any op."""
+    try:
+        PassManager.parse(f"any({name})")
+    except ValueError as error:
+        return "does not refer to a registered pass" not in str(error)
+    return True
 
 
 def run_transform(module: ir.Module, body: str) -> None:

@@ -20,6 +20,7 @@ from .crossing import demote_rejected_ops, to_upstream, to_xdsl
 from .mlir import ir, located_errors, new_context, without_op_classes
 from .reading import OPS, TextReader
 from .weights import Weights
+from .workarounds.bytecode import rehearse
 from .workarounds.screening import screen_module
 from .writing import print_module
 
@@ -39,20 +40,24 @@ class Unit:
         self.weights = Weights()
         self.external_files: list[str] = []
         """The files of weights that were read, as the model names them."""
-        """What an importer has read besides the source."""
         self.check_buffers = bool(os.environ.get("ABUT_CHECK_BUFFERS"))
         """Whether bufferization and the plan of memory have their results proved."""
         self._context = new_context()
         self._module: ModuleOp | ir.Module
         with self.active():
             self.converter = Converter(source.name)
-            self._module = importer(self) if importer else self.read(source)
-            verify(self.xdsl())
+            if isinstance(source.content, bytes) and not source.is_onnx:
+                rehearse(lambda: (self._load(source, importer), self.mlir()), len(source.content))
+            self._load(source, importer)
             self.has_inplace = any(
                 isinstance(op, ConcatOp) and op.inplace for op in walk(self.xdsl())
             )
             if not allow_unregistered:
                 self._refuse_unknown_ops()
+
+    def _load(self, source: Source, importer: Importer | None) -> None:
+        self._module = importer(self) if importer else self.read(source)
+        verify(self.xdsl())
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -19,6 +19,9 @@ IN_MEMORY = "<model>.onnx"
 _ONNX_START = b"\x08"
 """A model starts with the tag of its IR version, which no text does."""
 _PORTABLE_ARTIFACT = re.compile(_BYTECODE_MAGIC + rb".StableHLO_v", re.DOTALL)
+_LFS_POINTER = re.compile(rb"version \S*git-lfs\S*\r?\n(ext-.*\n)*oid ")
+_MAX_POINTER_BYTES = 1024
+_NOT_FETCHED = "is a Git LFS pointer; `git lfs pull` fetches the file that it stands for"
 
 
 class OnnxBytes(bytes):
@@ -79,6 +82,7 @@ class Source:
         try:
             _check_size(path.stat().st_size, str(path))
             if is_onnx or path.suffix.lower() in (".onnx", ".pt2"):
+                refuse_lfs_pointer(path)
                 return Source(str(path), path)
             with path.open("rb") as stream:
                 return Source.from_stream(stream, str(path))
@@ -96,6 +100,8 @@ class Source:
     @staticmethod
     def from_bytes(data: bytes, name: str) -> Source:
         _check_size(len(data), name)
+        if _LFS_POINTER.match(data):
+            raise Error(f"the file {_NOT_FETCHED}", Position(name))
         if data.startswith(_ONNX_START):
             return Source(IN_MEMORY if name == "<bytes>" else name, OnnxBytes(data))
         if data.startswith(_BYTECODE_MAGIC):
@@ -130,7 +136,19 @@ def external_file(model: Path, location: str) -> Path:
         raise ValueError(f"its data {location!r} lies outside the model's folder")
     if not file.is_file():
         raise ValueError(f"its data {location!r} is not a file in the model's folder")
+    if _is_lfs_pointer(file):
+        raise ValueError(f"its data {location!r} {_NOT_FETCHED}")
     return file
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    if _is_lfs_pointer(path):
+        raise Error(f"the file {_NOT_FETCHED}", Position(str(path)))
+
+
+def _is_lfs_pointer(path: Path) -> bool:
+    is_small = path.is_file() and path.stat().st_size < _MAX_POINTER_BYTES
+    return is_small and bool(_LFS_POINTER.match(path.read_bytes()))
 
 
 def _check_size(size: int, name: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.diagnostics import Error, Position
 from ..core.signature import Parameter
+from ..core.source import refuse_lfs_pointer
 from ..runtime import arrays
 from ..runtime.arrays import Array
 from ..runtime.program import Program
@@ -52,6 +53,7 @@ def load(paths: Sequence[str], parameters: Sequence[Parameter], prefix: str) -> 
 
 
 def _load_one(path: str, parameters: Sequence[Parameter], prefix: str) -> list[Array]:
+    refuse_lfs_pointer(Path(path))
     try:
         content = np.load(path, allow_pickle=False)
         if isinstance(content, np.ndarray):

@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     from ..core.source import Source
 
 
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        bases = f"xDSL {version('xdsl')}, MLIR of torch-mlir {version('torch-mlir')}"
+        print(f"{parser.prog} {version('abut')} ({bases})")
+        parser.exit()
+
+
 class ArgumentParser(argparse.ArgumentParser):
     def __init__(self, name: str, description: str):
         super().__init__(name, description=description, allow_abbrev=False)
@@ -25,6 +34,7 @@ class ArgumentParser(argparse.ArgumentParser):
             help="a .mlir, .mlirbc, .onnx or .pt2 file; by default standard input",
         )
         self.add_argument("--mlir-timing", action="store_true", help="show where compile time goes")
+        self.add_argument("--version", action=_ShowVersion, nargs=0, help="show it, and exit")
         self._add_model_options()
 
     def add_entry_options(self) -> None:

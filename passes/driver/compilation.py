@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol, runtime_checkable
 
 from xdsl.context import Context
@@ -48,7 +48,7 @@ class Compilation(Unit):
     ):
         self.timings: list[tuple[str, float]] = []
         self.progress = progress
-        self.after_pass: Callable[[ModulePass], None] | None = None
+        self.around_pass: Callable[[ModulePass], AbstractContextManager[object]] = nullcontext
         self.decisions: list[Decision] = []
         """What `abut-bufferize` decided. With the next three, it makes an explanation."""
         self.carried: list[Carried] = []
@@ -79,10 +79,8 @@ class Compilation(Unit):
     def run(self, passes: Iterable[ModulePass]) -> None:
         with self.active(), _collector_paused():
             for each in passes:
-                with self.timed(each.name):
+                with self.around_pass(each), self.timed(each.name):
                     self.apply(each)
-                if self.after_pass:
-                    self.after_pass(each)
 
     def apply(self, each: ModulePass) -> None:
         if isinstance(each, UnitPass):

@@ -5,9 +5,11 @@ import sys
 
 import abut
 import numpy as np
+import onnx
 import pytest
 import reader_fuzz
 from abut.core import limits
+from abut.tools import opt, run
 from numpy.testing import assert_array_equal
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -146,3 +148,36 @@ def test_mutated_files():
     command = [sys.executable, reader_fuzz.__file__, "0", "100"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, f"seed {done.stdout.split()[-1:]}: {done.stderr[-2000:]}"
+
+
+def test_corrupt_bytecode(tmp_path):
+    (path := tmp_path / "a.mlir").write_text(nested_ifs(1))
+    assert opt.main([str(path), "--emit-bytecode", "-o", str(tmp_path / "a.bc")]) == 0
+    data = (tmp_path / "a.bc").read_bytes()
+    damaged = (data[:i] + bytes([data[i] ^ 0xFE]) + data[i + 1 :] for i in range(24, len(data), 5))
+    found = (each.message for data in damaged for each in abut.lower(data, "linalg").diagnostics)
+    assert "the bytecode is corrupt" in found
+
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 123456\n"
+
+
+@pytest.mark.parametrize("name", ["a.mlir", "a.mlirbc", "a.onnx", "a.pt2", "x.npy"])
+def test_a_git_lfs_pointer_is_named(name, tmp_path, capsys):
+    (path := tmp_path / name).write_text(POINTER)
+    (program := tmp_path / "good.mlir").write_text(nested_ifs(0))
+    assert run.main([str(program), "--inputs"] * name.endswith("npy") + [str(path)]) == 1
+    assert f"{name}: error: the file is a Git LFS pointer" in capsys.readouterr().err
+
+
+def test_a_git_lfs_pointer_in_place_of_weights_is_named(tmp_path):
+    """The pointer has more bytes than the weights need."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 18]> g (float[2] x) => (float[2] y) {y = Add(x, w)}'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2, "f4"), "w"))
+    path = tmp_path / "a.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    (tmp_path / "w.bin").write_text(POINTER)
+    with pytest.raises(abut.Error, match=r"'w\.bin' is a Git LFS pointer"):
+        abut.compile(path)

@@ -1,6 +1,8 @@
 import io
+import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -80,7 +82,10 @@ def test_pass_options(run):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--no-such-pass"], "no-such-pass"),
+        (["--no-such-thing"], "abut-opt: error: unknown flag --no-such-thing; see --help"),
+        (["--emit-bytcode"], "unknown flag --emit-bytcode; did you mean --emit-bytecode?"),
+        (["-p", "no-such-pass"], "'no-such-pass' does not refer to a registered pass"),
+        (["--mlir-print-nothing"], "Unknown command line argument '--mlir-print-nothing'"),
         (["-p", "a{"], "invalid pass pipeline"),
         (["--pass-pipeline=builtin.module("], "invalid pass pipeline"),
         (["--abut-bufferize=colour=red"], "colour"),
@@ -155,3 +160,53 @@ def test_timing(run):
     err = run(GOOD, "--abut-raise", "--mlir-timing")[2]
     stages = [line.split()[-1] for line in err.splitlines()[1:]]
     assert stages == ["read", "abut-raise", "write", "Total"]
+
+
+def test_version(run):
+    status, out, _ = run("", "--version")
+    assert status == 0 and out.startswith(f"abut-opt {version('abut')} ")
+
+
+@pytest.mark.parametrize("passes", [[], ["--abut-raise"], ["--abut-to-buffers"]])
+def test_bytecode_reads_back(run, passes):
+    assert run(GOOD, *passes, "--emit-bytecode", "--mlir-disable-threading", "-o", "a.bc")[0] == 0
+    assert Path("a.bc").read_bytes().startswith(b"ML\xefR")
+    assert run("", "a.bc") == run(GOOD, *passes)
+
+
+@pytest.mark.parametrize(
+    ("flag", "shown"),
+    [
+        ("--mlir-elide-elementsattrs-if-larger=1", "dense_resource<__elided__>"),
+        ("--mlir-print-elementsattrs-with-hex-if-larger=1", 'dense<"0x0000803F00000040">'),
+        ("--mlir-print-value-users", "// unused"),
+        ("-mlir-print-local-scope", "dense<[1.0"),
+    ],
+)
+def test_the_flags_of_upstreams_printer(run, flag, shown):
+    text = GOOD.replace("{\n", "{\n%k = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>\n")
+    status, out, _ = run(text, flag)
+    assert status == 0 and shown in out and "= abut.zeros_like %arg0 :" in out
+
+
+@pytest.mark.parametrize(
+    ("flags", "dumps"),
+    [
+        ("before-all", ["Before abut-raise", "Before upstream", "Before abut-raise"]),
+        ("after=cse module-scope", ["After upstream"]),
+        ("after-all after-change", ["After abut-raise"]),
+        ("after-failure", []),
+    ],
+)
+def test_dumps(run, flags, dumps):
+    flags = [f"--mlir-print-ir-{flag}" for flag in flags.split()]
+    assert (
+        re.findall("Dump (.*) //-", run(GOOD, "-p", "abut-raise,cse,abut-raise", *flags)[2])
+        == dumps
+    )
+
+
+def test_a_dump_of_a_failure_goes_to_a_folder(run):
+    flags = "--mlir-print-ir-after-failure", "--mlir-print-ir-tree-dir=dumps"
+    assert run(GOOD, "--cse", "--abut-codegen", *flags)[0] == 1
+    assert "tensor.concat" in Path("dumps/0_abut-codegen.mlir").read_text()
