@@ -52,12 +52,20 @@ class KernelEmitter:
         is_large = code.compare(kernel.work, "sge", self.target.parallel_work)
         is_asked = code.compare(end, "slt", 0)
         left = code.select(code.op("and", "i1", is_asked, is_large), tasks.total, 0)
+        streams = [
+            (self._routine(step), lanes.pointer(source))
+            for step in kernel.steps
+            if isinstance(step, s.RoutineCall) and step.routine == s.StreamingCopy()
+            if isinstance(source := step.arguments["source"], Access)
+        ]
+        for _, source in streams:
+            routines.start_stream(code, source)
         with code.loop(Poly.of("begin"), code.select(is_asked, tasks.total - left, end)) as task:
             self._steps(kernel.steps, tasks.at(task))
-        if any(
-            isinstance(step, s.RoutineCall) and step.routine == s.StreamingCopy()
-            for step in kernel.steps
-        ):
+        for routine, source in streams:
+            null = code.at_the_top(f"llvm.mlir.zero : {POINTER}")
+            code.call(routine, (source, POINTER), (null, POINTER), 0)
+        if streams:
             code.line("llvm.fence seq_cst")
         code.line(f"llvm.return %{code.integer(left)} : i64")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ....core.polynomial import ZERO, Poly
 from ....core.signature import CACHE_LINE
-from ..schedule.steps import Transpose
+from ..schedule.steps import StreamingCopy, Transpose
 from ..schedule.sweeps import TRANSPOSE_BLOCK
 from .code import POINTER, Code, vector_type
 from .vectors import shuffle
@@ -48,9 +48,37 @@ def transpose(routine: Transpose, code: Code) -> None:
         code.store(code.load(source, raw, size), target, raw, size)
 
 
+def _stream_state(code: Code, source: str) -> list[str]:
+    """Where it keeps how many bytes wait, and the address at which they end."""
+    return [code.pointer(source, at - StreamingCopy.HEADER, "i8") for at in (0, 8)]
+
+
+def start_stream(code: Code, source: str) -> None:
+    for place in _stream_state(code, source):
+        code.store(code.integer(0), place, "i64")
+
+
 def stream(code: Code) -> None:
-    done, total = ZERO, Poly.of("bytes")
-    address = Poly.of(code.convert("ptrtoint", "target", POINTER, "i64"))
+    """A null target without bytes ends the stream."""
+    state, count = _stream_state(code, "source"), Poly.of("bytes")
+    waiting, expected = (Poly.of(code.load(place, "i64")) for place in state)
+    target = Poly.of(code.convert("ptrtoint", "target", POINTER, "i64"))
+    with code.when(code.compare(target, "ne", expected)):
+        _copy_past_the_cache(code, -waiting, expected - waiting, waiting)
+    before = code.select(code.compare(target, "eq", expected), waiting, 0)
+    left = code.minimum(code.remainder(target + count, CACHE_LINE), before + count)
+    _copy_past_the_cache(code, -before, target - before, before + count - left)
+    with code.when(code.compare(left, "sgt", 0)):
+        line = vector_type("i32", CACHE_LINE // 4)
+        last = code.load(code.pointer("source", count - CACHE_LINE, "i8"), line, 1)
+        code.store(last, code.pointer("source", -CACHE_LINE, "i8"), line, CACHE_LINE)
+    for place, value in zip(state, (left, target + count), strict=True):
+        code.store(code.integer(value), place, "i64")
+
+
+def _copy_past_the_cache(code: Code, start: Poly, address: Poly, total: Poly) -> None:
+    source, done = code.pointer("source", start, "i8"), ZERO
+    target = code.convert("inttoptr", code.integer(address), "i64", POINTER)
     line = vector_type("i32", CACHE_LINE // 4)
     # Each width copies up to the alignment of the next wider one, and then back down to the end.
     for width, wider in ((1, 4), (4, CACHE_LINE), (CACHE_LINE, 1), (4, 1), (1, 1)):
@@ -60,8 +88,8 @@ def stream(code: Code) -> None:
             amount = code.minimum(amount, code.remainder(-(address + done), wider))
         type = {1: "i8", 4: "i32"}.get(width, line)
         with code.loop(done, done + amount, width) as at:
-            value = code.load(code.pointer("source", at, "i8"), type, 1)
+            value = code.load(code.pointer(source, at, "i8"), type, 1)
             flags = f"alignment = {width}" + (", nontemporal" if width > 1 else "")
-            target = code.pointer("target", at, "i8")
-            code.line(f"llvm.store %{value}, %{target} {{{flags}}} : {type}, {POINTER}")
+            place = code.pointer(target, at, "i8")
+            code.line(f"llvm.store %{value}, %{place} {{{flags}}} : {type}, {POINTER}")
         done = Poly.of(code.integer(done + amount))

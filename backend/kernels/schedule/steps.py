@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
+from typing import ClassVar
 
 from ....core.polynomial import ONE, ZERO, Poly
-from ....core.signature import LaunchSite
+from ....core.signature import CACHE_LINE, LaunchSite
 from ..ir.buffers import Access, Buffer
 from ..ir.expressions import Expr
 from ..ir.nests import Nest
@@ -115,7 +116,13 @@ class Transpose:
 
 @dataclass(frozen=True)
 class StreamingCopy:
-    """Takes `source, target, bytes`, and copies without bringing the target into the cache."""
+    """Takes `source, target, bytes`, and copies without bringing the target into the cache.
+
+    A line that is written in parts is several times slower. So an unfinished one waits for the next
+    tile, in the `HEADER` bytes before the source.
+    """
+
+    HEADER: ClassVar[int] = 2 * CACHE_LINE
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ....core.polynomial import ZERO, Poly
+from ....core.polynomial import Poly
 from ..ir.buffers import ITEM_BYTES, Access, Buffer, Role
 from ..ir.dependences import conflicts
 from ..target import Target
@@ -92,11 +92,13 @@ def _staged(
     calls, row = [], Poly.of(blocked.name) - blocked.start
     for run in runs:
         element = run.start.buffer.element
-        stage = sweeps.scratch(element, run.pitch * _capacity(blocked))
+        header = StreamingCopy.HEADER // ITEM_BYTES[element]
+        scratch = sweeps.scratch(element, header + run.pitch * _capacity(blocked))
+        stage = Access(scratch, Poly.of(header))
         for access in run.stores:
-            redirected[access] = Access(stage, access.address - run.start.address + row * run.pitch)
+            redirected[access] = stage.moved(access.address - run.start.address + row * run.pitch)
         arguments = {
-            "source": Access(stage, ZERO),
+            "source": stage,
             "target": run.start.substitute(starts(cuts)),
             "bytes": blocked.length * run.pitch * ITEM_BYTES[element],
         }
