@@ -77,8 +77,23 @@ class Footprint:
         """The iteration of `outer` that touches the same element, if there provably is one."""
         if (digits := self.digits_in(outer)) is None:
             return None
-        fits = all(stays_within(digit, self.loops, outer.loops[n]) for n, digit in digits.items())
+        fits = all(
+            stays_within(digit, self.loops, outer.loops[name])
+            # A contiguous loop would no longer be known to be.
+            or (outer.strides[name] != 1 and self.is_checked(digit, outer.loops[name]))
+            for name, digit in digits.items()
+        )
         return digits if fits else None
+
+    def is_checked(self, digit: Poly, extent: Poly) -> bool:
+        """Whether the call has checked that it is within `extent`, as it does for a broadcast."""
+        if not self.buffer.checked or not (own := checked_index(digit, self.loops, extent)):
+            return False
+        return any(
+            own._replace(iterations=each.iterations) == each
+            and own.iterations.exact_quotient(each.iterations)
+            for each in self.buffer.checked
+        )
 
 
 def _remainder(offset: Poly, modulus: Poly) -> Poly:

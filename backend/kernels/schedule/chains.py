@@ -17,7 +17,7 @@ from ....core.polynomial import Poly
 from ..ir.buffers import Buffer
 from ..ir.dependences import WINDOW, conflicts, depends, overlapping
 from ..ir.expressions import load, substitute
-from ..ir.footprints import ANYWHERE, Footprint, checked_index
+from ..ir.footprints import ANYWHERE, Footprint
 from ..ir.nests import Nest, with_common_outer_loops
 from ..ir.products import products_of
 from ..ir.variables import Loops, at_most, magnitude, position_in, stays_within
@@ -155,9 +155,9 @@ def _inlined(product: Nest, reader: Nest) -> Nest | None:
     contiguous = {n for each in _factors(product) for n, step in each.strides.items() if step == 1}
     for name, digit in digits.items():
         extent = write.loops[name]
-        is_checked = checked_index(digit, reader.loops, extent) in write.buffer.checked
         # A factor that is contiguous along the loop would no longer be known to be.
-        if not stays_within(digit, reader.loops, extent) and (name in contiguous or not is_checked):
+        is_allowed = name not in contiguous and read.is_checked(digit, extent)
+        if not is_allowed and not stays_within(digit, reader.loops, extent):
             return None
     both = reader.rewrite({load(read.access): substitute([value], digits)[0]}.get)
     return replace(both, origins=product.origins + reader.origins)

@@ -24,7 +24,7 @@ ASSOCIATIVE = (
 )
 _MAX_TRANSPOSED = 8
 _STENCIL_VECTORS = 6
-_LIGHT_BODY, _LIGHT_SUM = 24, 8
+_LIGHT_BODY, _LIGHT_SUM = 24, 10
 _MAY_TRAP = ("divsi", "divui", "remsi", "remui", "ceildivsi", "ceildivui", "floordivsi")
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+import abut
 import numpy as np
 import onnx
 import pytest
@@ -106,3 +107,17 @@ def test_probabilities_that_are_returned_stay_whole():
     results = attention("causal", outputs=", float[2,3,S,T] p")(*inputs)
     for got, wanted in zip(results, expected("causal", *inputs), strict=True):
         np.testing.assert_allclose(got, wanted, atol=2e-5)
+
+
+def test_keys_are_read_where_they_lie_though_their_batch_may_broadcast():
+    graph = """<ir_version: 10, opset_import: ["" : 21]>
+    g (float[A,3,1,64] q, float[B,3,T,64] k) => (float[C,3,1,T] y) <float half = {0.5}> {
+      turned = Transpose<perm=[0,1,3,2]>(k)  scaled = Mul(turned, half)  y = MatMul(q, scaled) }"""
+    program = compile_for(onnx.parser.parse_model(graph), Target.host())
+    q, k = (np.tile(each, 4) for each in arguments("none", 1, 70)[:2])
+    for each in [(q, k), (q[:1], k), (q, k[:1])]:
+        wanted = each[0] @ each[1].swapaxes(2, 3) / 2
+        np.testing.assert_allclose(program(*map(guarded, each)), wanted, atol=2e-5)
+    assert [kernel.kind for kernel in program.profile(q, k).kernels if kernel.bytes] == ["thin"]
+    with pytest.raises(abut.Error, match="broadcast"):
+        program(q, guarded(np.concatenate([k, k])))
