@@ -21,6 +21,7 @@ from ..ir.expressions import Accumulator, Expr, Index, Load, walk
 from ..ir.nests import Nest, storing
 from ..ir.products import Product, is_constant
 from ..ir.variables import Loops, Reduced, magnitude, position_in
+from ..transforms.folding import SMALL
 from .tiling import round_up
 
 
@@ -77,7 +78,7 @@ def stored_in_order(value: Expr, loops: Loops, nest: Nest) -> tuple[Nest, Load]:
 
 
 def to_pack(columns: Sequence[Expr], product: Product) -> list[Expr] | None:
-    """These values, or else the loads in them if those are narrower; None if neither is known."""
+    """These values, or else the loads in them if that saves much; None if neither is known."""
     loops = {**product.nest.loops, **product.reduction.loops}
 
     def is_known(expr: Expr) -> bool:
@@ -90,7 +91,8 @@ def to_pack(columns: Sequence[Expr], product: Product) -> list[Expr] | None:
         for value in columns
         for each in outermost(value, lambda x: product.along in x.names and is_known(x))
     ]
-    return min(whole, list(product.column_leaves), key=lambda values: bytes_of(values, loops))
+    sizes = [max(bytes_of(values, loops), 4 * SMALL) for values in (whole, product.column_leaves)]
+    return whole if sizes[0] <= sizes[1] else list(product.column_leaves)
 
 
 def packed(values: Sequence[Expr], panel: Loops, loops: Loops, width: int) -> dict[Expr, Load]:

@@ -23,10 +23,11 @@ from ..ir.evaluation import (
 from ..ir.expressions import Checked, Gather, Reduce, is_op, loads
 from ..ir.nests import Nest
 from ..ir.products import is_sum_of_products
+from ..ir.quantized import quantized
 from ..ir.variables import stays_within
 from .scope import Scope
 
-_SMALL = 4096
+SMALL = 4096
 """Elements that are not worth keeping narrow, or computing again."""
 _MOST_GROWTH = 8
 _LARGEST_TABLE = 2**25
@@ -48,7 +49,9 @@ def _widens(nest: Nest) -> bool:
     largest = max(nest.reads, key=lambda read: read.count.estimate(0), default=None)
     stored = ITEM_BYTES[nest.writes[0].buffer.element]
     is_narrow = largest is not None and ITEM_BYTES[largest.buffer.element] < stored
-    return is_narrow and nest.count.estimate(0) > _SMALL
+    # However few they are, quantized weights may meet quantized activations.
+    is_scaled = (found := quantized(nest.roots[-1])) is not None and found.scale is not None
+    return is_narrow and (is_scaled or nest.count.estimate(0) > SMALL)
 
 
 def _fold(nests: list[Nest], scope: Scope, is_wanted: Callable[[Nest], bool]) -> list[Nest]:
@@ -83,7 +86,7 @@ def _is_worth_keeping(buffer: Buffer, makers: list[Nest], is_factor: bool) -> bo
     reads = [read for nest in makers for read in nest.reads]
     inputs = sum(read.count.estimate(0) for read in reads if read.buffer.recipe)
     is_broadcast = count > _MOST_GROWTH * inputs or any(map(_broadcasts, makers))
-    return inputs > 0 and (count <= _SMALL or not is_broadcast)
+    return inputs > 0 and (count <= SMALL or not is_broadcast)
 
 
 def _broadcasts(nest: Nest) -> bool:

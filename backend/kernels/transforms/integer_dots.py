@@ -9,6 +9,7 @@ that the activations x leave. With their zeros u and v, and over each block that
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -22,7 +23,7 @@ from ..ir.expressions import Accumulator, Expr, Load, Reduce, apply, convert, lo
 from ..ir.nests import Nest, merge_loops, reorder_reduction, storing
 from ..ir.products import combined_term, products_of
 from ..ir.quantized import Quantized, quantized
-from ..ir.variables import Loops, magnitude, position_in, reduced
+from ..ir.variables import Loops, Parallel, bounds, magnitude, position_in, reduced
 from .scope import Scope
 
 _WORD = 4
@@ -31,13 +32,18 @@ _MAX_BLOCK = 256
 _MAX_TERMS = 2**15
 """More could overflow an integer sum that stands for one of floats."""
 _NIBBLES = 0x0F0F0F0F
+_PIXEL = Parallel("pixel")
 
 
 def use_integer_dots(nests: list[Nest], scope: Scope) -> list[Nest]:
     done = []
     for nest in nests:
-        found = _match(nest)
-        done += found.rewritten() if found else [nest]
+        if found := _match(nest):
+            done += found.rewritten()
+            continue
+        turned = (pair for each in _candidates(nest) for pair in each.with_turned_activations())
+        turning, found = next(((t, m) for t, rest in turned if (m := _match(rest))), (nest, None))
+        done += [turning, *found.rewritten()] if found else [nest]
     return done
 
 
@@ -46,17 +52,18 @@ def is_integer_product(nest: Nest) -> bool:
 
 
 def _match(nest: Nest) -> _IntegerProduct | None:
+    return next((each for each in _candidates(nest) if each.is_possible()), None)
+
+
+def _candidates(nest: Nest) -> Iterator[_IntegerProduct]:
     if len(nest.reductions) != 1 or nest.reductions[0].type not in ("i32", "f32"):
-        return None
+        return
     if not (term := combined_term(reduction := nest.reductions[0])) or len(term.args) != 2:
-        return None
+        return
     for factors in (term.args, term.args[::-1]):
         x, w = map(quantized, factors)
         if x and w and e.is_op(x.integer, "extsi", "extui") and isinstance(x.integer.args[0], Load):
-            found = _IntegerProduct(nest, reduction, x, w, x.integer.args[0].access)
-            if found.is_possible():
-                return found
-    return None
+            yield _IntegerProduct(nest, reduction, x, w, x.integer.args[0].access)
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,24 @@ class _IntegerProduct:
         else:
             fits = sizes[-1] % _WORD == 0 and (self.reduction.type == "i32" or count <= _MAX_TERMS)
         return is_dense and fits and any(p.has_constant_columns for p in products_of(self.nest))
+
+    def with_turned_activations(self) -> Iterator[tuple[Nest, Nest]]:
+        """For each loop of the sum, a nest that lays its terms side by side, and their reader."""
+        source, loops = self.source, {**self.nest.loops, **self.reduction.loops}
+        for channel, count in self.terms.items():
+            pitch = magnitude(source.stride(channel))
+            strides = {n: magnitude(source.stride(n)) for n in loops if n != channel}
+            outer = {name: loops[name] for name, stride in strides.items() if stride > pitch}
+            pixel = Poly.sum(source.stride(n) * Poly.of(n) for n in strides if n not in outer)
+            span = bounds(pixel, loops)
+            if not span or span[0] != 0 or not span[1].constant:
+                continue
+            own = {**outer, _PIXEL: span[1], channel: count}
+            buffer = Buffer(Role.TEMPORARY, "i8", Poly.product(own.values()))
+            turned = Access(buffer, position_in(own))
+            turning = storing(load(source.moved(Poly.of(_PIXEL) - pixel)), turned, own)
+            reading = {load(source): load(turned.substitute({_PIXEL: pixel}))}
+            yield replace(turning, origins=self.nest.origins), self.nest.rewrite(reading.get)
 
     def rewritten(self) -> list[Nest]:
         helpers, correction = self.correction()
