@@ -53,7 +53,7 @@ class Target:
     summed_terms: int = 128
     """The most terms that a loop adds one after another, which bounds the error of a long sum."""
 
-    block_rows: tuple[int, ...] = (6, 2, 1)
+    block_rows: tuple[int, ...] = (6, 4, 2, 1)
     """Heights of a product's register block. Six row pointers fit the integer registers."""
     tile_rows: int = 192
     """Of one task of a product: its sums, at the widest panel, stay near the first-level cache."""

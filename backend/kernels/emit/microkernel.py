@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from ....core.polynomial import ZERO, Poly
 from ....core.signature import CACHE_LINE
@@ -13,7 +14,7 @@ from ..schedule.products import DEPTH_LOOPS
 from ..schedule.steps import Multiply
 from ..target import Target
 from . import vectors
-from .code import Code, vector_type
+from .code import POINTER, Code, vector_type
 from .lanes import Lanes
 from .sums import ReductionLoops
 
@@ -48,10 +49,31 @@ class _Microkernel:
         )
         bases = [self.row_pointers(row + i) for i in range(height)]
         loops: Loops = {reduced(d): Poly.of(f"depth{d}") for d in range(DEPTH_LOOPS)}
-        depth = ReductionLoops(code, [(element, routine.lanes)] * count, block=0)
-        sums = depth.fold_nest(loops, initial, lambda at, now: self.step(bases, at, now))
+        shapes = [(element, routine.lanes)] * count
+        if routine.prefetched and height == routine.heights[0]:
+            ahead, share = self.share_of_next_panel(routine.prefetched, row, loops)
+
+            def step(at: Loops, now: list[str]) -> list[str]:
+                vectors.prefetch(code, code.convert("inttoptr", now[-1], "i64", POINTER))
+                return [*self.step(bases, at, now[:-1]), code.integer(Poly.of(now[-1]) + share)]
+
+            depth = ReductionLoops(code, [*shapes, ("i64", 1)], block=0)
+            *sums, _ = depth.fold_nest(loops, [*initial, code.integer(ahead)], step)
+        else:
+            depth = ReductionLoops(code, shapes, block=0)
+            sums = depth.fold_nest(loops, initial, partial(self.step, bases))
         for value, place in zip(sums, places, strict=True):
             code.store(value, place, type, CACHE_LINE // 4)
+
+    def share_of_next_panel(self, panel: Buffer, row: Poly, loops: Loops) -> tuple[Poly, Poly]:
+        """The address from which this block of rows prefetches, and the bytes for each term."""
+        routine, code, height = self.routine, self.code, self.routine.heights[0]
+        own = [leaf for leaf in loads([routine.update]) if leaf.access.buffer is panel]
+        step = len(own) * routine.vectors * routine.lanes * ITEM_BYTES[panel.element]
+        share = code.minimum(code.ceiling(step, code.quotient(Poly.of("rows"), height)), CACHE_LINE)
+        start = Poly.of(code.convert("ptrtoint", panel.name, POINTER, "i64"))
+        terms = Poly.product(loops.values())
+        return start + terms * (code.quotient(row, height) * share + step), share
 
     def row_pointers(self, row: Poly) -> dict[Buffer, str]:
         code, pointers = self.code, {}

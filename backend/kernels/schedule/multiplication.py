@@ -48,7 +48,7 @@ def product_kernel(nest: Nest, tiled: Tiled, target: Target) -> Kernel:
     if tiled.is_staged:
         update, staging = _staged(nest, tiled, cuts | depth, sweeps)
     block = RegisterBlock(tiled.panel[-1], tiled.width, rows, lengths(depth), sweeps)
-    tables, call = block.multiply(update, starts(cuts | depth), sums)
+    tables, call = block.multiply(update, starts(cuts | depth), sums, not tiled.is_staged)
     place = position_in(rows) * tiled.width + position_in(panel)
     count = Poly.product(rows.values()) * tiled.width
     steps = [
@@ -119,7 +119,9 @@ class RegisterBlock:
     depth: Loops
     sweeps: Sweeps
 
-    def multiply(self, update: Expr, start: Loops, sums: Access) -> tuple[list[Step], RoutineCall]:
+    def multiply(
+        self, update: Expr, start: Loops, sums: Access, is_packed: bool = False
+    ) -> tuple[list[Step], RoutineCall]:
         """The steps that tabulate where rows start, and the call for the block at `start`."""
         target, binder = self.sweeps.target, Binder(is_generic=True)
         inner = [""] * DEPTH_LOOPS + [name for name, size in self.depth.items() if size != 1]
@@ -145,8 +147,9 @@ class RegisterBlock:
         steps, tables = self._tables(list(streams.values()))
         lanes = target.lanes(ITEM_BYTES[update.type])
         heights = HEAVY_HEIGHTS if is_heavy(update) else target.block_rows
+        prefetched = panels[0] if is_packed and len(panels) == 1 else None
         routine = Multiply(
-            update, tuple(panels), tuple(tables), heights, self.width // lanes, lanes
+            update, tuple(panels), tuple(tables), heights, self.width // lanes, lanes, prefetched
         )
         arguments: dict[str, Argument] = {
             "sums": sums,

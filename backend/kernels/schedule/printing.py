@@ -52,7 +52,8 @@ def _arguments(arguments: Mapping[str, Argument], printer: Printer) -> str:
 def _cuts(cuts: Sequence[Cut]) -> str:
     def one(cut: Cut) -> str:
         share = f" / ({spell(cut.share)})" if cut.share != 1 else ""
-        return f"{cut.name} < {spell(cut.extent)} by {spell(cut.block)}{share}"
+        step = f" in multiples of {cut.multiple}" if cut.multiple > 1 else ""
+        return f"{cut.name} < {spell(cut.extent)} by {spell(cut.block)}{share}{step}"
 
     return ", ".join(map(one, cuts)) or "none"
 
@@ -85,6 +86,7 @@ def _step(step: Step, printer: Printer) -> list[str]:
             shared, (text,) = Printer().expressions([routine.update])
             block = f"{routine.heights[0]} x {routine.vectors} x {routine.lanes}"
             head = f"multiply {block}({_arguments(step.arguments, printer)})"
+            head += f", prefetch {routine.prefetched.name}" if routine.prefetched else ""
             return [head, *indent([*shared, f"acc0 = {text}"])]
         case RoutineCall():
             return [f"{type(step.routine).__name__}({_arguments(step.arguments, printer)})"]

@@ -157,7 +157,7 @@ def with_reduction(nest: Nest, value: Expr) -> Nest:
 def _row_cuts(product: Product, width: int, is_staged: bool, target: Target) -> dict[str, Cut]:
     """As large as the cache allows, but small enough to keep all threads busy to the end."""
     loops = {name: product.nest.loops[name] for name in product.rows}
-    rows = product.extent(product.rows)
+    rows, height = product.extent(product.rows), target.block_rows[0]
     others = -(-magnitude(product.nest.count) // (rows * width))
 
     def time(cuts: dict[str, Cut]) -> float:
@@ -168,7 +168,12 @@ def _row_cuts(product: Product, width: int, is_staged: bool, target: Target) -> 
 
     most = target.tile_rows if is_staged else target.tile_rows // 2
     is_static = product.nest.count.constant is not None
-    return min((box(loops, most >> i) for i in range(3 if is_static else 1)), key=time)
+    cuts = min((box(loops, most >> i, height) for i in range(3 if is_static else 1)), key=time)
+    # Only the last tile ends in a short block of registers, which leaves the CPU half idle.
+    for cut in list(cuts.values())[-1:]:
+        block = Poly.of(round_up(cut.block.estimate(0), height))
+        cuts[cut.name] = replace(cut, block=block, multiple=height)
+    return cuts
 
 
 def task_cuts(product: Product, panel: Loops, width: int, rows: dict[str, Cut]) -> tuple[Cut, ...]:

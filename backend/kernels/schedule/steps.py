@@ -140,6 +140,8 @@ class Multiply:
     heights: tuple[int, ...]
     vectors: int
     lanes: int
+    prefetched: Buffer | None = None
+    """A packed panel. Each block of rows asks for a share of the one that follows it."""
 
 
 @dataclass(frozen=True)

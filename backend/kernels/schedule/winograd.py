@@ -175,9 +175,8 @@ def winograd_kernel(nest: Nest, convolution: Convolution, target: Target) -> Ker
     column = filters.moved(position.start * channels * width)
     update = e.apply("fmuladd", e.load(row), e.load(column), reduction.accumulators[0])
     block = RegisterBlock(along, width, {patch: Poly.of(patches)}, {reduced(2): channels}, sweeps)
-    tables, multiply = block.multiply(
-        update, {along: first, reduced(2): ZERO}, products.moved(position.start * product_pitch)
-    )
+    own = products.moved(position.start * product_pitch)
+    tables, multiply = block.multiply(update, {along: first, reduced(2): ZERO}, own, is_packed=True)
 
     sums = Access(sweeps.scratch("f32", 4 * _MOST_PATCHES * width), ZERO)
     pixels = NonNegative("row_pixels")

@@ -73,3 +73,14 @@ func.func @short_batch(%a: tensor<128x?xf32>, %w: tensor<128x18xf32>, %c: tensor
   %r = linalg.matmul indexing_maps = [#a, #w, #r] ins(%a, %w : tensor<128x?xf32>, tensor<128x18xf32>) outs(%c : tensor<?x18xf32>) -> tensor<?x18xf32>
   return %r : tensor<?x18xf32>
 }
+
+// Tiles hold whole blocks of six rows, which ask for the next panel of the weights.
+// CHECK-LABEL: func @packed
+// CHECK: threads {{.*}}i0 < a{{[0-9]+}} by {{.*}}multiples of 6
+// CHECK: multiply 6 x {{.*}}), prefetch p
+func.func @packed(%a: tensor<256x4xf32>) -> tensor<256x4xf32> {
+  %b = arith.constant dense<[[1., 2., 3., 4.], [5., 6., 7., 8.], [9., 1., 2., 3.], [4., 5., 6., 7.]]> : tensor<4x4xf32>
+  %zeros = abut.zeros : () -> tensor<256x4xf32>
+  %r = linalg.matmul ins(%a, %b : tensor<256x4xf32>, tensor<4x4xf32>) outs(%zeros : tensor<256x4xf32>) -> tensor<256x4xf32>
+  return %r : tensor<256x4xf32>
+}
