@@ -91,6 +91,16 @@ def position_of(location: ir.Location) -> Position | None:
     return None
 
 
+def name_of(location: ir.Location) -> str:
+    """The outermost name in a location, or else an empty one."""
+    location = _downcast(location)
+    if isinstance(location, ir.CallSiteLoc):
+        return name_of(location.callee)
+    if isinstance(location, ir.FusedLoc):
+        return next(filter(None, map(name_of, location.locations)), "")
+    return location.name_str if isinstance(location, ir.NameLoc) else ""
+
+
 @contextmanager
 def located_errors() -> Iterator[None]:
     """Turns upstream's exceptions into `Error`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -45,8 +46,10 @@ class KernelTime:
 
 
 def _describe(origin: Origin) -> str:
-    at = origin.position
-    return origin.op if at is None else getattr(at, "node", None) or f"{origin.op} at {at.line}"
+    if (at := origin.position) is None:
+        return origin.op
+    file = f"{os.path.basename(at.file)}:" if at.file.endswith(".py") else ""
+    return at.node or f"{origin.op} at {file}{at.line}"
 
 
 class Profile:

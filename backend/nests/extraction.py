@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import reduce
 
-from ...bridge.mlir import defining_op, indexing_maps, ir, ops_in, position_of
+from ...bridge.mlir import defining_op, indexing_maps, ir, name_of, ops_in, position_of
 from ...core.polynomial import ZERO, Poly
 from ...core.signature import Origin
 from ..kernels.ir import expressions as e
@@ -28,8 +28,14 @@ class Extraction:
     """On values from outside the nest, to be made before it runs."""
 
 
+def _origin(op: ir.Operation) -> Origin:
+    """An op that was traced from Python goes by the name that PyTorch or JAX gave it."""
+    at, name = position_of(op.location), name_of(op.location)
+    return Origin(name if name and (at is None or at.file.endswith(".py")) else op.name, at)
+
+
 def extract(op: ir.Operation, views: Views, reader: ScalarReader) -> Extraction | None:
-    extractor = _Extractor(views, reader, (Origin(op.name, position_of(op.location)),))
+    extractor = _Extractor(views, reader, (_origin(op),))
     try:
         if op.name == "memref.copy":
             nest = extractor.copy(*op.operands)

@@ -34,14 +34,15 @@ def reason_of(error: Exception) -> str:
 
 
 def location_of(node: Node) -> NameLoc:
-    """The innermost line of the model, rather than of PyTorch's layers."""
+    """The innermost line of the model, rather than of PyTorch's layers, or else its module."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    place = UNKNOWN_LOC
-    for file, line in [frame for frame in frames if not frame[0].startswith(torch.__path__[0])][
-        -1:
-    ]:
+    name, place = name_of(node.target), UNKNOWN_LOC
+    if own := [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]:
+        file, line = own[-1]
         place = FileLineColLoc(StringAttr(file), IntAttr(int(line)), IntAttr(1))
-    return NameLoc(StringAttr(name_of(node.target)), place)
+    elif modules := node.meta.get("nn_module_stack"):
+        name += f" in {list(modules.values())[-1][0]}"
+    return NameLoc(StringAttr(name), place)
 
 
 class Lowering:
