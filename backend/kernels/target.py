@@ -124,6 +124,11 @@ class Target:
         return self.vector_bytes // item_bytes
 
     @property
+    def panel_vectors(self) -> int:
+        """The widest register block. Four registers are left for the factors."""
+        return (self.registers - 4) // self.block_rows[0]
+
+    @property
     def tail_pieces(self) -> int:
         """A tail of up to this many narrower vectors beats a mask, which AVX2 is slow to store."""
         return 1 if self.vector_bytes == 64 else 3

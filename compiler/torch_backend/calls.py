@@ -15,10 +15,15 @@ from torch.fx import Node
 from ...importers.pytorch.dtypes import as_numpy
 from ...importers.pytorch.nodes import expression, inverse, memory_order, traced
 from ...importers.pytorch.segments import Subgraph, SubgraphInput
+from ...runtime.profile import Profile
 from ...runtime.program import Program
 
+Report = Callable[[Profile], object]
 
-def caller(program: Program, segment: Subgraph, inputs: Sequence[Node]) -> Callable[..., list[Any]]:
+
+def caller(
+    program: Program, segment: Subgraph, inputs: Sequence[Node], report: Report | None
+) -> Callable[..., list[Any]]:
     """It takes the values of `inputs`."""
     places = {node: i for i, node in enumerate(inputs)}
     readers = [(places[each.node], _reader(each)) for each in segment.arguments]
@@ -34,6 +39,8 @@ def caller(program: Program, segment: Subgraph, inputs: Sequence[Node]) -> Calla
             return array
 
         arguments = [read(values[place]) for place, read in readers]
+        if report:
+            report(program.profile(*arguments))
         pairs = zip(makers, program._call_allocating(arguments, empty), strict=True)
         return [make(tensors[id(array)][1]) for make, array in pairs]
 

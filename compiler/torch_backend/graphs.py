@@ -19,14 +19,15 @@ from ...importers.pytorch.lowering import reason_of
 from ...importers.pytorch.nodes import is_dynamic, name_of
 from ...runtime.program import Program
 from ..api import compile
-from .calls import caller
+from .calls import Report, caller
 from .partition import Partition, Stage
 
 
 class GraphCompiler:
     """For one graph, and the variants of its parts."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Report | None) -> None:
+        self._report = report
         self._warned: set[str] = set()
         self._programs: dict[str, Program] = {}
         """By their text, which the layers of a model share."""
@@ -76,7 +77,7 @@ class GraphCompiler:
                 return self._for_each_shape(eager)
             self._warn(subject, reason_of(error))
             return lambda *values: eager(*values)
-        call = caller(self._programs[segment.text], segment, stage.inputs)
+        call = caller(self._programs[segment.text], segment, stage.inputs, self._report)
 
         def run(*values: Any) -> Any:
             try:

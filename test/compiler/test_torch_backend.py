@@ -386,3 +386,55 @@ def reads_between_writes(cache, new):
 )
 def test_each_reader_sees_its_own_version_of_a_cache(function):
     assert_matches_eager(function, [torch.randn(5, 3), torch.randn(2, 3)])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_weight_is_packed_once_until_it_changes(dtype, monkeypatch):
+    from abut.compiler.torch_backend import packing
+
+    def whole(*shape):
+        return torch.randint(-1, 2, shape).to(dtype)
+
+    layer, other = (torch.nn.Linear(128, 192, bias=False, dtype=dtype) for _ in range(2))
+    for each in (layer, other):
+        each.weight.data = whole(192, 128)
+    ours, packs, real = torch.compile(layer, backend="abut", dynamic=True), [], packing._in_panels
+    changes = [
+        lambda: layer.weight[5, 7].add_(1),
+        lambda: layer.weight.detach().t()[3, 3].add_(1),
+        lambda: layer.weight.data.neg_(),
+        lambda: setattr(layer.weight, "data", whole(192, 128)),
+        lambda: setattr(layer, "weight", torch.nn.Parameter(whole(192, 128))),
+        lambda: layer.load_state_dict(other.state_dict()),
+    ]
+    with torch.no_grad():
+        ours(whole(9, 128))
+        monkeypatch.setattr(packing, "_in_panels", lambda *x: packs.append(1) or real(*x))
+        for count, change in enumerate(changes, 1):
+            change()
+            for x in (whole(9, 128), whole(2, 128), whole(200, 128)):
+                assert torch.equal(ours(x), layer(x))
+            assert len(packs) == count
+
+
+def test_weights_without_a_version_counter_are_not_packed():
+    with torch.inference_mode():
+        layer, x = torch.nn.Linear(128, 128), torch.randn(9, 128)
+        ours = torch.compile(layer, backend="abut")
+        for _ in range(2):
+            layer.weight[3, 4] += 1
+            torch.testing.assert_close(ours(x), layer(x))
+
+
+def test_a_profile_names_ops_and_lines_and_shows_no_unpacking():
+    layer, profiles = torch.nn.Linear(128, 128), []
+
+    def function(x):
+        return layer(x).relu()
+
+    options = {"profile": profiles.append}
+    with torch.no_grad():
+        torch.compile(function, backend="abut", options=options)(torch.randn(9, 128))
+    (kernel,) = profiles[0].kernels
+    place = f"test_torch_backend.py:{function.__code__.co_firstlineno + 1}"
+    assert kernel.source == f"aten.addmm at {place}, aten.relu at {place}"

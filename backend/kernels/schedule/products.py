@@ -29,14 +29,24 @@ HEAVY_HEIGHTS, _HEAVY_VECTORS = (3, 1), 2
 def panel_width(extent: int, product: Product, target: Target) -> int:
     """Narrow panels waste fewer lanes, but need more loads for each multiplication."""
     lanes = target.lanes(ITEM_BYTES[product.reduction.type])
-    most = (target.registers - 4) // target.block_rows[0]
-    most = _HEAVY_VECTORS if is_heavy(product.reduction.updates[0]) else most
+    most = _HEAVY_VECTORS if is_heavy(product.reduction.updates[0]) else target.panel_vectors
     choices = range(most, 0, -1)
     return lanes * min(choices, key=lambda n: round_up(extent, n * lanes) * (1 + 0.6 / n**2))
 
 
 def is_heavy(update: Expr) -> bool:
     return len(list(e.walk([update]))) > _HEAVY_UPDATE
+
+
+def lies_in_panels(product: Product, target: Target) -> bool:
+    """Whether the column factor is laid out as a task would pack it."""
+    (leaf, *others), width = product.column_leaves, product.nest.loops[product.along].constant
+    if others or not isinstance(leaf, Load) or not width or leaf.access.stride(product.along) != 1:
+        return False
+    # The register kernel has one pointer for each buffer.
+    is_apart = all(x.access.buffer is not leaf.access.buffer for x in e.loads(product.row_leaves))
+    is_dense = any(leaf.access.stride(name) == width for name in product.reduction.loops)
+    return is_apart and is_dense and width == panel_width(width, product, target)
 
 
 def cost(product: Product, target: Target) -> float:
@@ -54,7 +64,7 @@ def cost(product: Product, target: Target) -> float:
         total *= 1.4  # Each step reads another cache line.
     if along != nest.innermost:
         total += 8 / terms
-    if not product.has_constant_columns:
+    if not product.has_constant_columns and not lies_in_panels(product, target):
         total += (4 * total if is_dense else 10) / rows
     return total
 
@@ -119,13 +129,14 @@ def prepare(product: Product, target: Target) -> tuple[list[Nest], Nest, Tiled]:
     step_bytes = width * sum(ITEM_BYTES[value.type] for value in constants or columns)
     depth = box(arranged.loops, _block_terms(arranged, step_bytes, target))
     depth |= {name: Cut(name, depth[name].extent, ONE) for name in list(depth)[:-DEPTH_LOOPS]}
+    is_staged = not constants and not lies_in_panels(product, target)
     tiled = Tiled(
-        task_cuts(product, panel, width, _row_cuts(product, width, not constants, target)),
+        task_cuts(product, panel, width, _row_cuts(product, width, is_staged, target)),
         tuple(depth.values()),
         tuple(product.rows),
         tuple(panel),
         width,
-        is_staged=not constants,
+        is_staged,
         may_be_empty=Poly.product(arranged.sizes).constant is None,
     )
     return before, nest, tiled

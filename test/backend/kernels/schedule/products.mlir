@@ -84,3 +84,16 @@ func.func @packed(%a: tensor<256x4xf32>) -> tensor<256x4xf32> {
   %r = linalg.matmul ins(%a, %b : tensor<256x4xf32>, tensor<4x4xf32>) outs(%zeros : tensor<256x4xf32>) -> tensor<256x4xf32>
   return %r : tensor<256x4xf32>
 }
+
+// A factor that already lies in panels is not packed again.
+// CHECK-LABEL: func @in_panels
+// CHECK-NOT: scratch{{[0-9]+}}[{{.*}}] = p
+// CHECK: multiply 6 x 2 x 8({{.*}}), prefetch p
+#rows = affine_map<(i, p, j, k) -> (i, k)>
+#panels = affine_map<(i, p, j, k) -> (p, k, j)>
+#sums = affine_map<(i, p, j, k) -> (i, p, j)>
+func.func @in_panels(%a: tensor<9x128xf32>, %b: tensor<4x128x16xf32>) -> tensor<9x4x16xf32> {
+  %zeros = abut.zeros : () -> tensor<9x4x16xf32>
+  %r = linalg.contract indexing_maps = [#rows, #panels, #sums] ins(%a, %b : tensor<9x128xf32>, tensor<4x128x16xf32>) outs(%zeros : tensor<9x4x16xf32>) -> tensor<9x4x16xf32>
+  return %r : tensor<9x4x16xf32>
+}
