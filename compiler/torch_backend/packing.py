@@ -26,7 +26,7 @@ _TYPES = (torch.float32, torch.bfloat16, torch.float16)
 _FEWEST_ELEMENTS = 2**14
 """A smaller matrix is packed by the kernel in the time that it takes to look up its panels."""
 _SAMPLES = 32
-_packed = WeakIdKeyDictionary()
+_packed: Any = WeakIdKeyDictionary()
 """For each weight, its panels by their layout. All graphs share them."""
 
 

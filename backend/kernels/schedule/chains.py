@@ -16,7 +16,7 @@ from itertools import combinations, islice
 from ....core.polynomial import Poly
 from ..ir.buffers import Buffer
 from ..ir.dependences import WINDOW, conflicts, depends, overlapping
-from ..ir.expressions import load, substitute
+from ..ir.expressions import Expr, load, substitute
 from ..ir.footprints import ANYWHERE, Footprint
 from ..ir.nests import Nest, with_common_outer_loops
 from ..ir.products import products_of
@@ -93,7 +93,7 @@ class _ChainSearch:
         if not (members := self.members(at, scores, earliest)):
             return None
         # The keys may span two loops, as the pixels of an image do.
-        for name in islice(reversed(first.normalize().loops), 1, 3):
+        for name in islice(reversed([*first.normalize().loops]), 1, 3):
             pitch = next(iter(first.normalize().stores)).stride(name)
             if chain := self.chain_of(members, scores, pitch):
                 return chain, members
@@ -159,7 +159,8 @@ def _inlined(product: Nest, reader: Nest) -> Nest | None:
         is_allowed = name not in contiguous and read.is_checked(digit, extent)
         if not is_allowed and not stays_within(digit, reader.loops, extent):
             return None
-    both = reader.rewrite({load(read.access): substitute([value], digits)[0]}.get)
+    inlined: dict[Expr, Expr] = {load(read.access): substitute([value], digits)[0]}
+    both = reader.rewrite(inlined.get)
     return replace(both, origins=product.origins + reader.origins)
 
 
@@ -174,7 +175,7 @@ def _with_rows_outermost(
             continue
         names, pitch = list(nest.loops), pitches[known.buffer]
         rows = [n for n, s in known.strides.items() if n in names and s.exact_quotient(pitch)]
-        rows.sort(key=lambda name: -magnitude(known.strides[name]))
+        rows.sort(key={name: -magnitude(s) for name, s in known.strides.items()}.__getitem__)
         order = [*rows, *(name for name in names if name not in rows)]
         found[nest] = nest.permute(list(map(names.index, order))), len(rows)
         for each in (*nest.writes, *nest.reads):

@@ -143,7 +143,7 @@ class _IntegerProduct:
             buffer = Buffer(Role.TEMPORARY, "i8", Poly.product(own.values()))
             turned = Access(buffer, position_in(own))
             turning = storing(load(source.moved(Poly.of(_PIXEL) - pixel)), turned, own)
-            reading = {load(source): load(turned.substitute({_PIXEL: pixel}))}
+            reading: dict[Expr, Expr] = {load(source): load(turned.substitute({_PIXEL: pixel}))}
             yield replace(turning, origins=self.nest.origins), self.nest.rewrite(reading.get)
 
     def rewritten(self) -> list[Nest]:
