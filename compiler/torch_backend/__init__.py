@@ -27,7 +27,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     **_: Any,
 ) -> Callable[..., Any]:
-    """The option "profile" is a function, which gets the profile of each compiled part that runs."""
+    """The option "profile" is a function that gets the profile of each compiled part."""
     hide_resizing(graph)
     forward = partial(_compile_forward, (options or {}).get("profile"))
     may_pack = not any(torch.is_tensor(x) and _is_untracked_weight(x) for x in example_inputs)
