@@ -21,6 +21,11 @@ class BufferizeOptions:
     slot_alignment: int = 1
     native: bool = False
 
+    @property
+    def is_planned(self) -> bool:
+        """Whether temporaries will share an arena, where an allocation costs nothing."""
+        return self.native or self.arena
+
     def __post_init__(self) -> None:
         n = self.slot_alignment
         if type(n) is not int or not 1 <= n <= _MAX_ALIGNMENT or n & (n - 1):

@@ -178,11 +178,11 @@ class Generator:
         others = [lambda old: self.compute("!m", old)] * 2 + [lambda old: self.any("!m")]
         return self.random.choice(updates + others)(old)
 
-    def loop(self):
-        start, old, counter = self.start("!m"), self.name(), self.name()
+    def loop(self, start=None):
+        start, old, counter = start or self.start("!m"), self.name(), self.name()
         body = self.region(lambda: f"scf.yield {self.following(old)} : !m", old, counter)
         head = f"scf.for {counter} = %c0 to %c2 step %c1 iter_args({old} = {start}) -> !m"
-        self.emit(f"{head} {{\n{body} }}", "!m")
+        return self.emit(f"{head} {{\n{body} }}", "!m")
 
     def forall(self):
         start, old, counter = self.start("!m"), self.name(), self.name()
@@ -216,13 +216,17 @@ class Generator:
         )
         self.emit(f"scf.if %flag -> {type} {{\n{first} }} else {{\n{second} }}", type)
 
-    def grow(self, count):
+    def weights(self):
         weights = dict.fromkeys([self.add, self.update, self.product, self.insert_slice], 3)
         weights |= dict.fromkeys([self.fill, self.arithmetic, self.whole, self.pack, self.slice], 1)
         weights |= dict.fromkeys([self.insert, self.transfer, self.reshape, self.call], 1)
         weights[self.concat] = 6 * self.has_concats
         if self.depth == 0:
             weights |= {self.loop: 2, self.forall: 1, self.repeat: 1, self.branch: 2}
+        return weights
+
+    def grow(self, count):
+        weights = self.weights()
         for add in self.random.choices(list(weights), list(weights.values()), k=count):
             add()
 
@@ -240,8 +244,107 @@ class Generator:
         return {", ".join(results)} : {types} }}"""
 
 
+class Rarer(Generator):
+    """Adds ops without destinations, dynamic tiles, nested loops, and ops with two results."""
+
+    def select(self):
+        type = self.type()
+        self.emit(f"arith.select %flag, {self.any(type)}, {self.any(type)} : {type}", type)
+
+    def made(self):
+        body = "{ ^body(%a: index): tensor.yield %f : f32 }"
+        forms = ["splat %f", "from_elements %f, %f, %f, %f", f"generate {body}"]
+        self.emit(f"tensor.{self.random.choice(forms)} : !r", "!r")
+
+    def reduce(self):
+        body = "(%a: f32, %c: f32) { %sum = arith.addf %a, %c : f32 linalg.yield %sum : f32 }"
+        operands = f"ins({self.any('!m')} : !m) outs({self.start('!r')} : !r)"
+        self.emit(f"linalg.reduce {operands} dimensions = [0] {body}", "!r")
+
+    def broadcast(self):
+        type = self.random.choice(["!m", "!h"])
+        operands = f"ins({self.any('!r')} : !r) outs({self.destination(type)} : {type})"
+        self.emit(f"linalg.broadcast {operands} dimensions = [0]", type)
+
+    def duplicate(self):
+        type = self.type()
+        self.emit(f"bufferization.alloc_tensor() copy({self.any(type)}) : {type}", type)
+
+    def two_results(self):
+        maps = ", ".join(["affine_map<(a, b) -> (a, b)>"] * 3)
+        operands = f"ins({self.any('!h')} : !h) outs({self.destination('!h')}, {self.start('!h')}"
+        self.lines.append(f"""{(name := self.name())}:2 = linalg.generic {{indexing_maps = [{maps}],
+          iterator_types = ["parallel", "parallel"]}} {operands} : !h, !h) {{
+          ^body(%new: f32, %unused: f32, %old: f32): %sum = arith.addf %new, %old : f32
+          %less = arith.negf %new : f32 linalg.yield %less, %sum : f32, f32 }} -> (!h, !h)""")
+        self.values |= {f"{name}#0": "!h", f"{name}#1": "!h"}
+
+    def dynamic_tile(self, whole=None):
+        type, box, whole = "tensor<?x4xf32>", "[1, 0] [%i, 4] [1, 1]", whole or self.start("!m")
+        source, own = (
+            self.emit(f"tensor.extract_slice {each}{box} : !m to {type}", type, {})
+            for each in (self.any("!m"), whole)
+        )
+        out = self.random.choice([own, self.emit(f"tensor.empty(%i) : {type}", type, {})])
+        text = f"linalg.exp ins({source} : {type}) outs({out} : {type}) -> {type}"
+        text = f"tensor.insert_slice {self.emit(text, type, {})} into {whole}{box}"
+        return self.emit(f"{text} : {type} into !m", "!m")
+
+    def cast(self):
+        type = "tensor<?x4xf32>"
+        wide = self.emit(f"tensor.cast {self.destination('!h')} : !h to {type}", type, {})
+        text = f"linalg.exp ins({self.any('!h')} : !h) outs({wide} : {type}) -> {type}"
+        self.emit(f"tensor.cast {self.emit(text, type, {})} : {type} to !h", "!h")
+
+    def strided(self, whole=None):
+        text = f"{self.compute('!h')} into {whole or self.start('!m')}[1, 0] [2, 4] [2, 1]"
+        return self.emit(f"tensor.insert_slice {text} : !h into !m", "!m")
+
+    def tile_of_tile(self, whole=None):
+        whole, outer, inner = whole or self.start("!m"), self.box("!h"), "[1, 0] [1, 4] [1, 1]"
+        half = self.slice("!h", outer, whole) if self.random.random() < 0.6 else self.blank("!h")
+        own = self.emit(f"tensor.extract_slice {half}{inner} : !h to !r", "!r", {})
+        row = self.add("!r", self.random.choice([own, None]))
+        half = self.fill("!h") if half in self.blanks else half
+        half = self.emit(f"tensor.insert_slice {row} into {half}{inner} : !r into !h", "!h")
+        return self.emit(f"tensor.insert_slice {half} into {whole}{outer} : !h into !m", "!m")
+
+    def following(self, old):
+        updates = [self.dynamic_tile, self.strided, self.tile_of_tile]
+        updates += [self.loop, self.guarded] * (self.depth < 2)
+        return self.random.choice([super().following] * 4 + updates)(old)
+
+    def guarded(self, old):
+        arm = self.region(lambda: f"scf.yield {self.following(old)} : !m")
+        return self.emit(f"scf.if %flag -> !m {{\n{arm} }} else {{ scf.yield {old} : !m }}", "!m")
+
+    def scope(self):
+        type = self.type()
+        body = self.region(lambda: f"scf.yield {self.compute(type)} : {type}")
+        self.emit(f"scf.execute_region -> {type} {{\n{body} }}", type)
+
+    def two_carried(self):
+        starts = self.start("!m"), self.start("!m")
+        first, second, counter, name = (self.name() for _ in range(4))
+
+        def finish():
+            values = [self.following(first), self.following(second)]
+            return f"scf.yield {', '.join(values[:: self.random.choice([1, 1, -1])])} : !m, !m"
+
+        self.lines.append(f"""{name}:2 = scf.for {counter} = %c0 to %c2 step %c1
+          iter_args({first} = {starts[0]}, {second} = {starts[1]}) -> (!m, !m) {{
+          {self.region(finish, first, counter)} }}""")
+        self.values |= {f"{name}#0": "!m", f"{name}#1": "!m"}
+
+    def weights(self):
+        rarer = [self.select, self.made, self.reduce, self.broadcast, self.duplicate, self.cast]
+        rarer += [self.two_results, self.dynamic_tile, self.strided, self.tile_of_tile]
+        rarer += [self.scope, self.two_carried, self.loop] * (self.depth == 0)
+        return super().weights() | dict.fromkeys(rarer, 3)
+
+
 def generate(seed):
-    return Generator(seed, has_concats=seed % 2).program()
+    return (Rarer if seed & 2 else Generator)(seed, has_concats=seed & 1).program()
 
 
 def costs(text):

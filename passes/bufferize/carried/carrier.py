@@ -37,7 +37,7 @@ from .in_place import overwrite_by, updates_of
 from .outcomes import describe
 from .overwrites import Overwrite, ReadMover
 from .planning import ENDS, Change, LoopStep, WindowPlan, WindowPlanner, all_steps
-from .swaps import can_swap, write_swap
+from .swaps import can_swap, leaves_its_buffer, write_swap
 from .tensors import CarriedTensor
 from .windows import WindowWriter
 
@@ -47,8 +47,8 @@ _ROUNDS = 4
 _SAVED = "it is a part of a carried value that is overwritten before it is read"
 
 
-def carry(module: ModuleOp, is_enabled: bool = True) -> Carrying:
-    carrying = Carrying()
+def carry(module: ModuleOp, is_enabled: bool, is_planned: bool) -> Carrying:
+    carrying = Carrying(is_planned)
     for routine in routines(module):
         if carrier := _decided(routine, carrying, is_enabled):
             carrier.rewrite()
@@ -133,7 +133,8 @@ class _Carrier:
                 self.marks[carried] = {WRITABLE: BoolAttr.from_bool(True), OVERWRITTEN: UnitAttr()}
                 return "updated" if updates else "unchanged", None
             refusal = refusal or conflict
-        if is_free and not is_state and can_swap(carried, self.facts):
+        may_swap = is_free and not is_state and can_swap(carried, self.facts)
+        if may_swap and (self.carrying.is_planned or not leaves_its_buffer(carried)):
             self.swaps.append(carried)
         is_moved = any(
             phase.next is not phase.argument and not _is_new(phase.next) for phase in carried.phases

@@ -20,7 +20,9 @@ _LEAK = "it is handed on, but lies in the buffer of a carried value, which a lat
 
 
 class Carrying:
-    def __init__(self) -> None:
+    def __init__(self, is_planned: bool) -> None:
+        self.is_planned = is_planned
+        """Whether an arena will need every buffer to be allocated outside the loops."""
         self.facts = FunctionFacts()
         self.rewiring = Rewiring(self.facts.extents)
         self.homes: dict[SSAValue, Home] = {}

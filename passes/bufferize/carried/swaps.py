@@ -7,8 +7,9 @@ from xdsl.ir import BlockArgument, OpResult, SSAValue
 
 from ....dialect.analysis.op_table import VIEWS
 from ....dialect.analysis.values import element_of, is_writable, producer, shape_of
-from ....dialect.contents import contents_of, is_blank
+from ....dialect.contents import contents_of, is_blank, is_bound
 from ..place.decision import is_movable
+from ..place.lifetimes import buffer_of
 from ..views import View, storage_type
 from .carrying import Carrying
 from .facts import FunctionFacts
@@ -24,6 +25,17 @@ def can_swap(carried: CarriedTensor, facts: FunctionFacts) -> bool:
         phase.next is phase.argument or is_movable(phase.next, phase.block) for phase in phases
     )
     return is_steady and is_made and _starts_free(carried)
+
+
+def leaves_its_buffer(carried: CarriedTensor) -> bool:
+    """Whether it starts in a buffer that the program gives, or is an update of another one.
+
+    Two more buffers then cost a copy or an allocation that one-shot bufferization does not make.
+    """
+    for phase in carried.phases:
+        if (home := buffer_of(phase.next)) in phase.block.args and home is not phase.argument:
+            return True
+    return is_bound(carried.start)
 
 
 def _starts_free(carried: CarriedTensor) -> bool:

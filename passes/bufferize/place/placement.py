@@ -94,7 +94,7 @@ def plan_blocks(
         for routine in routines(module)
     }
     given = {routine: given_tensors(routine, each) for routine, each in are_called.items()}
-    carrying, hardware = carry(module, options.place), hardware_of(options)
+    carrying, hardware = carry(module, options.place, options.is_planned), hardware_of(options)
     for routine, is_called in are_called.items():
         carried = carrying.homes, carrying.refusals
         setting = Setting(
@@ -121,7 +121,7 @@ def place_tensors(module: ModuleOp, options: BufferizeOptions) -> Report:
     for rewriter in rewriters:
         rewriter.write_slots()
     blocks = [block for block, _, _ in plans]
-    if options.native or options.arena:  # Sharing a buffer would only bind the plan of memory.
+    if options.is_planned:  # Sharing a buffer would only bind the plan of memory.
         for block in blocks:
             separate_fills(block, Emitter(None, UNKNOWN_LOC, extents))
     _lower_the_rest(blocks, extents, report)

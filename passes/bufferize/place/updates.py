@@ -129,6 +129,9 @@ def _must_fill_again(op: Operation, index: int, fill: SSAValue, sealed: set[SSAV
         is_from_outside = fill.owner.parent is not op.parent or producer(fill, "arith.constant")
         if name_of(parent) in BRANCHES:
             return is_updated(parent.results[index]) and bool(certain_conflict(fill, op, sealed))
+        before = parent.regions[0].block
+        if name_of(parent) == "scf.while" and users(before.args[index]) == [before.last_op]:
+            return False  # One-shot copies it at the condition in any case.
         return bool(is_from_outside) or list(op.operands).count(fill) > 1
     if name_of(op) != "scf.while" and not reads_destination(op, index):
         return False
