@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from typing import Literal, TypeVar
@@ -11,7 +12,7 @@ from .diagnostics import Error, Position
 from .formulas import Formulas, Shapes
 from .picture import draw
 from .polynomial import Poly
-from .timeline import BufferSpan, Interval, peak_bytes
+from .timeline import BufferSpan, LiveValue, listed, live_at_peak
 
 Action = Literal["aliased", "filled", "copied"]
 Kind = Literal["grows", "slides", "shrinks", "updated", "unchanged", "alternates", "copied"]
@@ -115,7 +116,7 @@ class Explanation:
         buffers: list[BufferSpan],
         formulas: Formulas,
         arena_bytes: int | None = None,
-        arena_live_bytes: int | None = None,
+        arena_peak: Sequence[LiveValue] | None = None,
     ):
         self._decisions = sorted(decisions, key=_source_order)
         self._carried, self._buffers, self._formulas = carried, buffers, formulas
@@ -126,11 +127,14 @@ class Explanation:
         )
         self.copies = sum(outcome.action == "copied" for outcome in outcomes)
         self.dynamic_copies = sum(o.action == "copied" and o.bytes is None for o in outcomes)
-        self.peak_bytes = peak_bytes([Interval(b.first, b.last, b.bytes or 0) for b in buffers])
+        self._peak = [buffers[i].value for i in live_at_peak([each.interval for each in buffers])]
+        self._arena_peak = arena_peak
+        self._arena_values = arena_peak if arena_bytes and arena_peak else ()
+        self.peak_bytes = sum(each.bytes for each in self._peak)
         """The most bytes that are live at once before kernels are fused, results included."""
         self.arena_bytes = arena_bytes
         """The workspace of the compiled program; None if it depends on dynamic extents."""
-        self.arena_live_bytes = arena_live_bytes
+        self.arena_live_bytes = None if arena_peak is None else sum(v.bytes for v in arena_peak)
         """The most bytes of that workspace that are live at once."""
 
     @property
@@ -175,7 +179,7 @@ class Explanation:
             buffers,
             self._formulas,
             self.arena_bytes,
-            self.arena_live_bytes,
+            self._arena_peak,
         )
 
     def __str__(self) -> str:
@@ -199,9 +203,11 @@ class Explanation:
             f"total: {self.copied_bytes} bytes copied in {copies}{dynamic};"
             f" {self.aliased_bytes} bytes aliased; {self.filled_bytes} bytes filled in place",
             f"peak memory: {self.peak_bytes} bytes of static buffers and results before fusion",
+            *(f"  {line}" for line in listed(self._peak)),
         ]
         if self.arena_bytes is not None:
             lines.append(f"arena: {self.arena_bytes} bytes; {self.arena_live_bytes} live at once")
+            lines += (f"  {line}" for line in listed(self._arena_values))
         return "\n".join(lines)
 
     def json(self) -> str:
@@ -221,11 +227,18 @@ class Explanation:
             | {"moves": each.moves and list(map(_shown, each.moves))}
             for each in self._carried
         ]
-        return json.dumps({"ops": ops, "carried": carried, "totals": totals}, indent=2)
+        peaks = {
+            key: [
+                {"type": v.type, "bytes": v.bytes, "location": v.position and _location(v.position)}
+                for v in values
+            ]
+            for key, values in (("peak", self._peak), ("arena_peak", self._arena_values))
+        }
+        return json.dumps({"ops": ops, "carried": carried, **peaks, "totals": totals}, indent=2)
 
     def svg(self) -> str:
         summary = f"{self.copied_bytes:,} bytes copied, {self.aliased_bytes:,} aliased"
-        return draw(self._buffers, summary)
+        return draw(self._buffers, summary, self._peak, self._arena_values)
 
 
 def _source_order(decision: Decision) -> tuple[int, int]:

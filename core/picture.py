@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from itertools import groupby
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
 from .diagnostics import Position
-from .timeline import BufferSpan
+from .timeline import BufferSpan, LiveValue, listed, peak_step
 
 _COLORS = {"computed": "#4c8fd6", "filled": "#a6cf98", "copied": "#e4572e"}
 _LEGEND = {"computed": "computed in place", "filled": "filled in place", "copied": "copied"}
@@ -19,7 +20,12 @@ _MARGIN, _CHART_TOP, _CHART_HEIGHT, _LABEL_HEIGHT, _LETTER_WIDTH = 16, 68, 44, 1
 _FLAT, _TALLEST, _PER_SLOT = 24.0, 132.0, 12.0
 
 
-def draw(buffers: list[BufferSpan], summary: str) -> str:
+def draw(
+    buffers: list[BufferSpan],
+    summary: str,
+    peak: Sequence[LiveValue],
+    arena_peak: Sequence[LiveValue],
+) -> str:
     picture = _Picture(max((span.last for span in buffers), default=0) + 1)
     picture.heading(summary)
     picture.live_memory(buffers)
@@ -30,7 +36,15 @@ def draw(buffers: list[BufferSpan], summary: str) -> str:
         for span in lane:
             picture.buffer(span, top)
         top += max(map(_height, lane)) + 8
-    return picture.finish(top + 8)
+    if peak:
+        picture.mark_step(peak_step([span.interval for span in buffers]), top)
+    picture.time_axis(top := top + 8)
+    for title, values in (
+        ("at the dashed line", peak),
+        ("at the arena's peak, after fusion", arena_peak),
+    ):
+        top = picture.list_values(f"Live {title}", values, top) if values else top
+    return picture.finish(round(top + 10))
 
 
 class _Picture:
@@ -93,9 +107,22 @@ class _Picture:
         left, right = self.x(first), self.x(last + 1)
         return _add(self.svg, "rect", x=left, y=top, width=right - left, height=height, fill=color)
 
-    def finish(self, y: float) -> str:
-        label, height = f"time: {self.steps} ops \u2192", round(y + 10)
+    def mark_step(self, step: int, bottom: float) -> None:
+        line = f"M{(self.x(step) + self.x(step + 1)) / 2:.1f} {_CHART_TOP}V{bottom:.1f}"
+        _add(self.svg, "path", d=line, stroke="black", stroke_dasharray="3 3")
+
+    def time_axis(self, y: float) -> None:
+        label = f"time: {self.steps} ops \u2192"
         _add(self.svg, "text", label, x=self.x(self.steps), y=y, text_anchor="end", fill=_GREY)
+
+    def list_values(self, title: str, values: Sequence[LiveValue], top: float) -> float:
+        """Gives the height at which the list ends."""
+        _add(self.svg, "text", title, x=_MARGIN, y=(y := top + 20), font_weight="bold")
+        for line in listed(values):
+            _add(self.svg, "text", line, x=_MARGIN, y=(y := y + _LABEL_HEIGHT))
+        return y
+
+    def finish(self, height: int) -> str:
         self.svg.attrib |= {"width": str(self.width), "height": str(height)}
         self.svg.set("viewBox", f"0 0 {self.width} {height}")
         return tostring(self.svg, encoding="unicode")

@@ -12,6 +12,7 @@ import numpy as np
 from .diagnostics import Diagnostic, Position
 from .dtypes import numpy_dtype
 from .polynomial import Poly
+from .timeline import LiveValue
 
 CACHE_LINE = 64
 WORKER_SCRATCH = 3 * 2**20
@@ -280,8 +281,8 @@ class Signature:
     """None if it must be measured."""
     scratch_bytes: int = 0
     """At the end of the workspace, after the arena."""
-    live_bytes: int = 0
-    """The most bytes of static temporaries that are live at once."""
+    peak: list[LiveValue] = field(default_factory=list)
+    """The static temporaries that are live when they take the most bytes."""
     uses_heap: bool = False
     may_write_arguments: bool = False
 

@@ -10,6 +10,8 @@ import numpy as np
 from .diagnostics import Position
 from .polynomial import Poly
 
+_MOST_LISTED = 8
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -20,11 +22,43 @@ class Interval:
     bytes: int
 
 
+def peak_step(intervals: Sequence[Interval]) -> int:
+    """The first step at which the most bytes are live."""
+    events = [(each.first, 0, each.bytes) for each in intervals]
+    events = sorted(events + [(each.last, 1, -each.bytes) for each in intervals])
+    return events[np.cumsum([change for *_, change in events]).argmax()][0] if events else 0
+
+
+def live_at_peak(intervals: Sequence[Interval]) -> list[int]:
+    """The positions of the buffers that take room at that step, the largest first."""
+    step = peak_step(intervals)
+    live = (i for i, each in enumerate(intervals) if each.first <= step <= each.last and each.bytes)
+    return sorted(live, key=lambda i: -intervals[i].bytes)
+
+
 def peak_bytes(intervals: Sequence[Interval]) -> int:
     """The most bytes that are live at once, which no plan can beat."""
-    events = [(each.first, 0, each.bytes) for each in intervals]
-    events += [(each.last, 1, -each.bytes) for each in intervals]
-    return int(np.cumsum([0] + [change for *_, change in sorted(events)]).max())
+    return sum(intervals[i].bytes for i in live_at_peak(intervals))
+
+
+@dataclass
+class LiveValue:
+    """A buffer that is live at a peak, and the op that makes its contents."""
+
+    type: str
+    bytes: int
+    position: Position | None
+
+    def __str__(self) -> str:
+        text = f"{self.bytes} bytes: {self.type}"
+        return self.position.naming_node(f"{text}, from {self.position}") if self.position else text
+
+
+def listed(values: Sequence[LiveValue]) -> list[str]:
+    """A line for each of the first few, and one for all the others."""
+    rest = [each.bytes for each in values[_MOST_LISTED:]]
+    last = [f"{sum(rest)} bytes: {len(rest)} more"] if rest else []
+    return [*map(str, values[:_MOST_LISTED]), *last]
 
 
 @dataclass
@@ -49,3 +83,13 @@ class BufferSpan:
     slots: list[SlotSpan] = field(default_factory=list)
     formula: Poly | None = None
     """Its bytes, if they are dynamic and follow from the extents of the arguments."""
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.first, self.last, self.bytes or 0)
+
+    @property
+    def value(self) -> LiveValue:
+        """Ops may share the empty tensor that they start from, so a sole writer says more."""
+        position = self.slots[0].position if len(self.slots) == 1 else None
+        return LiveValue(f"tensor<{self.type}>", self.bytes or 0, position or self.position)

@@ -44,6 +44,6 @@ class Artifact:
         return {self.compiled_name: self.source_name}
 
     def explained(self) -> Explanation:
-        arena = self.executable.signature.arena_bytes, self.executable.signature.live_bytes
+        arena = self.executable.signature.arena_bytes, self.executable.signature.peak
         decisions, carried, buffers, formulas = decode(self.explanation, self.renamed_files)
         return Explanation(decisions, carried, buffers, formulas, *arena)

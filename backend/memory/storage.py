@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...bridge.mlir import ir, ops_in
+from ...bridge.mlir import ir, ops_in, position_of
 from ...core.polynomial import ZERO, Poly
 from ...core.signature import CACHE_LINE, Word
-from ...core.timeline import Interval, peak_bytes
+from ...core.timeline import Interval, LiveValue, live_at_peak
 from ..entry.early import Early
 from ..entry.host_code import HostCode
 from ..kernels.emit.frame import read_word, write_word
@@ -40,6 +40,12 @@ class Temporary:
         if size is None:
             size = min(max(self.bytes.estimate(typical), 1), MAX_ESTIMATE)
         return Interval(min(self.steps), max(self.steps), arena.aligned(size))
+
+    def described(self, size: int) -> LiveValue:
+        if not isinstance(self.type, ir.MemRefType):
+            return LiveValue("a buffer that the kernels add", size, None)
+        type = "x".join(map(str, [*self.sizes, self.type.element_type]))
+        return LiveValue(f"tensor<{type}>", size, position_of(self.source.location))
 
 
 class Storage:
@@ -118,7 +124,9 @@ class Storage:
         typical = {name: estimates[splicer.values[name]] for name in names}
         intervals = [each.interval(typical) for each in fitting.values()]
         pairs = list(zip(fitting.values(), intervals, strict=True))
-        signature.live_bytes = peak_bytes([i for each, i in pairs if each.bytes not in dynamic])
+        static = [(each, interval) for each, interval in pairs if each.bytes not in dynamic]
+        live = (static[i] for i in live_at_peak([interval for _, interval in static]))
+        signature.peak = [each.described(interval.bytes) for each, interval in live]
         offsets, end = arena.plan_arena(
             intervals,
             [computed.get(each.bytes, interval.bytes) for each, interval in pairs],

@@ -28,7 +28,7 @@ def explain_source(unit: Compilation, passes: list[ModulePass]) -> Explanation:
             signatures = [entry.signature for entry in generator_for(unit).plan()]
         except Error:
             signatures = []  # What cannot run natively has no arena, but still an explanation.
-        arenas = [(each.arena_bytes, each.live_bytes) for each in signatures]
+        arenas = [(each.arena_bytes, each.peak) for each in signatures]
         return Explanation(*facts, *(arenas[0] if len(arenas) == 1 else ()))
 
 

@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import abut
@@ -61,6 +62,30 @@ def test_text_gives_the_place_and_the_reason(explanation):
     assert "operand 1 (tensor<2x3xf32>): copied, 24 bytes, because it is a function arg" in text
     assert "because it is returned, and a result cannot be a view" in text
     assert "total: 48 bytes copied in 2 copies" in text
+
+
+def test_the_peak_names_its_values_and_their_ops():
+    """The second product reads the first and writes the widest."""
+    sizes = [64, 64, 256, 32, 64]
+    lines = [f"func.func @main(%v0: tensor<8x64xf32>, {weights(sizes)}) -> tensor<8x64xf32> {{"]
+    for i, (k, n) in enumerate(pairwise(sizes)):
+        out = f"tensor<8x{n}xf32>"
+        lines.append(
+            f"%z{i} = abut.zeros : () -> {out} %v{i + 1} = linalg.matmul ins(%v{i}, %w{i}"
+            f" : tensor<8x{k}xf32>, tensor<{k}x{n}xf32>) outs(%z{i} : {out}) -> {out}"
+        )
+    explanation = abut.compile("\n".join([*lines, "return %v4 : tensor<8x64xf32> }"])).explain()
+    wanted = [("tensor<8x256xf32>", 8192, 3), ("tensor<8x64xf32>", 2048, 2)]
+    for key in ("peak", "arena_peak"):
+        values = json.loads(explanation.json())[key]
+        assert [(v["type"], v["bytes"], v["location"]["line"]) for v in values] == wanted
+    picture = "".join(ElementTree.fromstring(explanation.svg()).itertext())
+    for text in (str(explanation), picture):
+        assert text.count("8192 bytes: tensor<8x256xf32>, from <text>:3:") == 2
+
+
+def weights(sizes):
+    return ", ".join(f"%w{i}: tensor<{k}x{n}xf32>" for i, (k, n) in enumerate(pairwise(sizes)))
 
 
 def test_the_picture_marks_each_copy(explanation):
