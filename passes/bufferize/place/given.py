@@ -26,7 +26,7 @@ from ....dialect.analysis.values import (
 )
 from ..report.reasons import Refusal
 from ..views import has_strides
-from .lifetimes import Lifetimes
+from .lifetimes import Lifetimes, reads_destination
 
 
 class Home(NamedTuple):
@@ -69,7 +69,8 @@ def is_given_a_buffer(result: OpResult, given: Container[SSAValue], is_promised:
     while isinstance(value, OpResult) and value not in given:
         if tied := destinations(op := value.op):
             value = tied[value.index]
-            is_input = sum(each is value for each in op.operands) > 1
+            is_arithmetic = op.name == "linalg.generic" and not reads_destination(op, 0)
+            is_input = is_arithmetic and sum(each is value for each in op.operands) > 1
         elif name_of(op) in VIEWS and value is not result:
             value = op.operands[0]
         else:
