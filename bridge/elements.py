@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from typing import Any
 
@@ -38,14 +37,6 @@ def elements_of(attribute: ir.Attribute, resources: bool = False) -> NDArray[Any
         array = np.asarray(attribute)
         return array[(0,) * array.ndim].reshape(1) if attribute.is_splat else array.reshape(-1)
     return _from_text(str(attribute).rpartition("> : ")[0].removeprefix("dense<"), dtype)
-
-
-def lacks_data(attribute: ir.Attribute) -> bool:
-    """Whether it names a resource that is absent or of the wrong size, which upstream accepts."""
-    if not isinstance(attribute, ir.DenseResourceElementsAttr):
-        return False
-    dtype, digits = numpy_dtype(attribute.type.element_type), _blob_digits(attribute) or ""
-    return dtype is not None and len(digits) != 2 * dtype.itemsize * math.prod(attribute.type.shape)
 
 
 def _blob_digits(attribute: ir.Attribute) -> str | None:

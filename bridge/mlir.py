@@ -219,13 +219,6 @@ def create(name: str, operands: Any = (), results: Any = (), **attributes: Any) 
     return ir.Operation.create(name, types, list(operands), parsed).operation
 
 
-def clone_module(module: ir.Module) -> ir.Module:
-    clone = ir.Module.create(module.operation.location)
-    for op in ops_in(module.body):
-        op.clone(ir.InsertionPoint(clone.body))
-    return clone
-
-
 def expand_pipeline(name: str) -> str:
     """The passes of a named pipeline."""
     return str(PassManager.parse(f"builtin.module({name})"))
