@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ _REFUSED_OPTIONS = ("optimized_model_filepath", "enable_profiling")
 """These ask for files that abut would not write."""
 _REFUSED_ENTRIES = ("session.set_denormal_as_zero", "optimization.enable_gelu_approximation")
 """These change the results if they are "1"."""
+_FIRST, _MARK = "abut.first", np.full((1, 1), 0xAB07, np.uint16)
+"""The input of a stub, and a value that no weight has."""
 
 
 class NodeArg(NamedTuple):
@@ -114,8 +117,15 @@ class InferenceSession:
 
     enable_fallback = disable_fallback
 
-    def io_binding(self) -> None:
+    def io_binding(self, *arguments: Any) -> None:
         raise Error("abut has no io_binding; use `session.program` with `out=`, or a stream")
+
+    run_with_iobinding = io_binding
+
+    @cached_property
+    def _sess(self) -> Any:
+        """`onnxruntime.IOBinding` asks for this, and Optimum makes one even if it never binds."""
+        return _stub_session({})._sess
 
     @cached_property
     def _description(self) -> tuple[SimpleNamespace, list[str]]:
@@ -150,31 +160,32 @@ class InferenceSession:
         """The options cannot be asked which weights they replace, so they are tried on a stub."""
         if not type(self._options).__module__.startswith("onnxruntime."):
             return
-        import onnxruntime  # pyright: ignore[reportMissingImports]
-        from onnx import TensorProto, helper, numpy_helper
-
-        if not (names := list(dict.fromkeys(self._description[1]))):
+        if not (names := self._description[1]):
             return
-        # No weight has this value. An input joins the marks, or they would be folded too early.
-        mark = np.full((1, 1), 0xAB07, np.uint16)
-        marks = [numpy_helper.from_array(mark, name) for name in names]
-        first, result = (
-            helper.make_tensor_value_info(name, TensorProto.UINT16, None)
-            for name in ("abut.first", "abut.marks")
-        )
-        joined = helper.make_node("Concat", [first.name, *names], [result.name], axis=0)
-        graph = helper.make_graph([joined], "stub", [first], [result], marks)
-        stub = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
+        marks = dict.fromkeys(names, _MARK)
         with suppress(Exception):  # A replacement of another type or shape raises.
-            # The package's own name for the class may have been given to this one.
-            session = onnxruntime.capi.onnxruntime_inference_collection.InferenceSession(
-                stub.SerializeToString(), self._options, providers=[_CPU]
-            )
-            (found,) = session.run(None, {first.name: mark})
-            if np.array_equal(found, mark.repeat(len(names) + 1, 0)):
+            (found,) = _stub_session(marks, self._options).run(None, {_FIRST: _MARK})
+            if np.array_equal(found, _MARK.repeat(len(marks) + 1, 0)):
                 return
         message = "add_initializer and add_external_initializers, which replace a model's weights"
         raise Error(f"abut does not implement the session options {message}")
+
+
+def _stub_session(weights: Mapping[str, Any], options: Any = None) -> Any:
+    """A session of ONNX Runtime that joins its input and the weights, so that none is folded."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    # The package's own name for the class may have been given to abut's.
+    runtime = import_module("onnxruntime.capi.onnxruntime_inference_collection")
+    first, result = (
+        helper.make_tensor_value_info(name, TensorProto.UINT16, None)
+        for name in (_FIRST, "abut.joined")
+    )
+    joined = helper.make_node("Concat", [_FIRST, *weights], [result.name], axis=0)
+    tensors = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    graph = helper.make_graph([joined], "stub", [first], [result], tensors)
+    stub = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
+    return runtime.InferenceSession(stub.SerializeToString(), options, providers=[_CPU])
 
 
 def _node_arg(port: Port) -> NodeArg:

@@ -77,3 +77,13 @@ def test_options_that_would_change_the_results_are_refused_by_name():
         change(options := onnxruntime.SessionOptions())
         with pytest.raises(abut.Error, match=name):
             abut.InferenceSession(model().SerializeToString(), options)
+
+
+@pytest.mark.peers
+def test_a_binding_can_be_made_but_not_run():
+    import onnxruntime
+
+    session = abut.InferenceSession(model().SerializeToString())
+    binding = onnxruntime.IOBinding(session)
+    with pytest.raises(abut.Error, match="no io_binding"):
+        session.run_with_iobinding(binding)
