@@ -24,19 +24,19 @@ def sentences():
     return [text(*shape) | {"token_type_ids": np.zeros(shape, np.int64)} for shape in shapes]
 
 
+def decoder_feed(layers, heads, past, new):
+    names = (f"past_key_values.{i}.{part}" for i in range(layers) for part in ("key", "value"))
+    return {
+        "input_ids": tokens(1, new),
+        "attention_mask": np.ones((1, past + new), np.int64),
+        "position_ids": np.arange(past, past + new)[None],
+        **{name: normal(1, heads, past, 64) for name in names},
+    }
+
+
 def decoding(layers, heads):
     """Feeds one new token after 512, and then a prompt of 7 with an empty cache."""
-
-    def feed(past, new):
-        names = (f"past_key_values.{i}.{part}" for i in range(layers) for part in ("key", "value"))
-        return {
-            "input_ids": tokens(1, new),
-            "attention_mask": np.ones((1, past + new), np.int64),
-            "position_ids": np.arange(past, past + new)[None],
-            **{name: normal(1, heads, past, 64) for name in names},
-        }
-
-    return lambda: [feed(512, 1), feed(0, 7)]
+    return lambda: [decoder_feed(layers, heads, 512, 1), decoder_feed(layers, heads, 0, 7)]
 
 
 def transcript():
@@ -59,14 +59,14 @@ def chunks():
     return [{"x": normal(1, 64, 8), **states}]
 
 
-def pages():
+def page(batch, height, width):
     """A page is white, with rows of dark strokes that the detector takes for text."""
+    strokes = (normal(batch, 1, height // 4, width // 2) > 0.3).repeat(4, 2).repeat(2, 3)
+    strokes &= (np.arange(height) % 48 > 28)[:, None] & (np.arange(width) % 150 > 20)
+    return np.where(strokes, np.float32(-1), np.float32(1)).repeat(3, 1)
 
-    def page(batch, height, width):
-        strokes = (normal(batch, 1, height // 4, width // 2) > 0.3).repeat(4, 2).repeat(2, 3)
-        strokes &= (np.arange(height) % 48 > 28)[:, None] & (np.arange(width) % 150 > 20)
-        return np.where(strokes, np.float32(-1), np.float32(1)).repeat(3, 1)
 
+def pages():
     return [{"x": page(1, 640, 640)}, {"x": page(2, 96, 160)}]
 
 

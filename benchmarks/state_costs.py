@@ -7,7 +7,8 @@ from pathlib import Path
 import abut
 import numpy as np
 import report
-from timing import in_new_process
+from streams import abut_stream, cache_of, token_feed
+from timing import in_new_process, megabytes
 
 ROW = np.ones((1, 256), np.float32)
 TYPES = "!row = tensor<1x256xf32>\n!rows = tensor<?x256xf32>\n"
@@ -37,10 +38,6 @@ def median(call, count):
     return np.median(timeit.repeat(call, number=1, repeat=count))
 
 
-def megabytes(field):
-    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
-
-
 def loop_seconds():
     program = abut.compile(APPENDING, cache=False)
     assert np.array_equal(program(ROW, ROW, 2), np.concatenate([ROW, 2 * ROW, 2 * ROW]))
@@ -66,6 +63,26 @@ def growth(length, *marks):
     return found
 
 
+def edits(positions=4096):
+    """A truncation and a fork in tokens, and the memory of eight stepped forks in caches."""
+    stream = abut_stream("smollm2", cache := cache_of(positions))
+    cache_megabytes, feed = (
+        sum(each.nbytes for each in cache.values()) / 2**20,
+        token_feed("smollm2", positions),
+    )
+    expected, tokens, truncations, forks = stream(feed), [], [], []
+    for _ in range(21):
+        truncations.append(timeit.timeit(lambda: stream.truncate(positions), number=1))
+        tokens.append(timeit.timeit(lambda: stream(feed), number=1))
+    stream.truncate(positions)
+    before, kept = megabytes("Pss", "smaps_rollup"), []
+    for _ in range(8):
+        forks.append(timeit.timeit(lambda: kept.append(stream.fork()), number=1))
+        assert np.array_equal(kept[-1](feed), expected)
+    added, token = megabytes("Pss", "smaps_rollup") - before, np.median(tokens)
+    return np.median(truncations) / token, max(forks) / token, added / cache_megabytes
+
+
 def main():
     few, many = in_new_process(loop_seconds)
     one, sixty = (in_new_process(step_seconds, states) for states in (1, 60))
@@ -79,7 +96,17 @@ def main():
         ["The peak memory of a cache that grows to 200 MB", f"{peak:.2f} times its size at most"],
         ["A window of 1 MB, from step 10,000 to step 100,000", f"{late - early:+.2f} MB"],
     ]
-    report.show({"state": report.table(["With rows of 1 KB", ""], rows)}, "--publish" in sys.argv)
+    truncation, fork, added = in_new_process(edits)
+    edited = [
+        ["A truncation", f"{truncation:.2g} of a token's time"],
+        ["The slowest of eight forks", f"{fork:.2g} of a token's time"],
+        ["Those forks, after a step each", f"{added:.2g} of one cache's memory"],
+    ]
+    tables = {
+        "state": report.table(["With rows of 1 KB", ""], rows),
+        "edits": report.table(["On smollm2 after 4,096", ""], edited),
+    }
+    report.show(tables, "--publish" in sys.argv)
 
 
 if __name__ == "__main__":

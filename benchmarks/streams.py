@@ -1,9 +1,10 @@
-"""Steps of unedited models with state: abut's streams beside peers that are fed by hand."""
+"""Steps of unedited models with state: abut's streams beside the ways to run them in its peers."""
 
 import argparse
 import os
 import runpy
 import shutil
+import sys
 import tempfile
 from itertools import count, cycle
 from pathlib import Path
@@ -14,9 +15,11 @@ import report
 from systems import onnxruntime_session, openvino_runner
 from timing import MALLOC, alternating, in_new_process, loaded, worker
 
-STATE = {"smollm2": ("past_key_values.", "present."), "wavenet": ("state", "next")}
+CACHE = ("past_key_values.", "present.")
+STATE = {"smollm2": CACHE, "smollm2_genai": CACHE, "wavenet": ("state", "next")}
 """How the names of a model's states start, as inputs and as outputs."""
 POSITIONS = (128, 1024, 4096)
+SPARE_POSITIONS = 512
 QUESTIONS = ("What is the capital of France?", "Write a short poem about it.")
 
 
@@ -41,7 +44,30 @@ def by_hand(run, initial):
 
 def onnxruntime_steps(model, initial):
     session = onnxruntime_session(models.path(model))
-    return by_hand(lambda feed: session.run(None, feed), initial)
+    outputs = [session.get_outputs()[0].name, *(name.replace(*STATE[model]) for name in initial)]
+    return by_hand(lambda feed: session.run(outputs, feed), initial)
+
+
+def one_buffer_steps(model, initial):
+    """GroupQueryAttention appends in place if a past and its present are bound to one buffer."""
+    from onnxruntime import OrtValue
+
+    session = onnxruntime_session(models.path(model))
+    binding, room = session.io_binding(), [(0, 0), (0, 0), (0, SPARE_POSITIONS), (0, 0)]
+    buffers = {n: OrtValue.ortvalue_from_numpy(np.pad(each, room)) for n, each in initial.items()}
+    binding.bind_output("logits")
+    for name, buffer in buffers.items():
+        binding.bind_ortvalue_input(name, buffer)
+        binding.bind_ortvalue_output(name.replace(*CACHE), buffer)
+
+    def step(feed):
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        session.run_with_iobinding(binding)
+        return binding.get_outputs()[0].numpy()
+
+    step.buffers = buffers  # The binding does not keep their arrays alive.
+    return step
 
 
 def openvino_steps(model, initial):
@@ -50,51 +76,75 @@ def openvino_steps(model, initial):
     return by_hand(lambda feed: next(runs)(feed), initial)
 
 
-SYSTEMS = {"abut": abut_stream, "ONNX Runtime": onnxruntime_steps, "OpenVINO": openvino_steps}
+SYSTEMS = {
+    "abut": abut_stream,
+    "ONNX Runtime": onnxruntime_steps,
+    "ONNX Runtime, one buffer": one_buffer_steps,
+    "OpenVINO": openvino_steps,
+}
+PEERS = {
+    "smollm2": ["ONNX Runtime", "OpenVINO"],
+    "smollm2_genai": ["ONNX Runtime", "ONNX Runtime, one buffer"],
+    "wavenet": ["ONNX Runtime", "OpenVINO"],
+}
 
 
-def state_of(model, positions=None):
-    feed, rng = models.feeds(model)[0], np.random.default_rng(0)
-    states = {name: each for name, each in feed.items() if name.startswith(STATE[model][0])}
-    if positions is None:
-        return states
-    return {name: rng.standard_normal((1, 3, positions, 64), np.float32) for name in states}
+def cache_of(positions, scale=1):
+    names = [name for name in models.feeds("smollm2")[0] if name.startswith(CACHE[0])]
+    rng = np.random.default_rng(0)
+    return {n: rng.standard_normal((1, 3, positions, 64), np.float32) * scale for n in names}
 
 
-def load(system, model, positions):
+def token_feed(model, position):
+    feed = {"input_ids": np.array([[1000]]), "attention_mask": np.ones((1, position + 1), np.int64)}
+    return feed if "genai" in model else feed | {"position_ids": np.array([[position]])}
+
+
+def load(system, model, positions, scale=1):
     """Returns the result of the third step."""
     loaded.clear()
-    step = SYSTEMS[system](model, state_of(model, positions))
-    places, token = count(positions or 0), np.array([[1000]])
-
-    def decode():
-        mask = np.ones((1, (at := next(places)) + 1), np.int64)
-        return step({"input_ids": token, "attention_mask": mask, "position_ids": np.array([[at]])})
-
-    chunk = None if positions else {"x": models.feeds(model)[0]["x"]}
-    loaded["call"] = decode if positions else lambda: step(chunk)
+    if positions is None:
+        state = models.feeds(model)[0]
+        chunk, step = {"x": state.pop("x")}, SYSTEMS[system](model, state)
+        loaded["call"] = lambda: step(chunk)
+    else:
+        step, places = SYSTEMS[system](model, cache_of(positions, scale)), count(positions)
+        loaded["call"] = lambda: step(token_feed(model, next(places)))
     return [loaded["call"]().copy() for _ in range(3)][-1]
 
 
 def measure(workers, model, positions, rounds):
-    results = [each.submit(load, name, model, positions).result() for name, each in workers.items()]
-    for each in results:
-        np.testing.assert_allclose(each, results[1], rtol=0, atol=1e-3 * np.abs(results[1]).max())
-    return alternating(workers, rounds, 0.15)
+    def result(name, *scale):
+        return workers[name].submit(load, name, model, positions, *scale).result()
+
+    # A quantized model amplifies the last bit, so it may differ as much as changes of that bit do.
+    ulps = (-2, -1, 1, 2) if "genai" in model else ()
+    nudged = [result("ONNX Runtime", np.float32(1 + n * 2**-23)) for n in ulps]
+    results = {name: result(name) for name in ("abut", *PEERS[model])}
+    expected = results["ONNX Runtime"]
+    most = max([1e-3 * np.abs(expected).max(), *(np.abs(each - expected).max() for each in nudged)])
+    for name, each in results.items():
+        if not (error := np.abs(each - expected).max()) <= most:
+            print(f"{model}: {name} differs by {error:.2g}, past {most:.2g}", file=sys.stderr)
+            inexact.append(model)
+    return alternating({name: workers[name] for name in results}, rounds, 0.15)
+
+
+inexact = []
 
 
 def chat_tokens(system):
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    step = SYSTEMS[system]("smollm2", state_of("smollm2", 0))
+    tokenizer = AutoTokenizer.from_pretrained(models.SMOLLM2)
+    step = SYSTEMS[system]("smollm2", cache_of(0))
     chat = runpy.run_path(str(models.ROOT / "examples/chat.py"))["Chat"](step, tokenizer)
     return [token for question in QUESTIONS for token in chat.answer(question, 100)]
 
 
-def row(name, seconds):
-    own, peers = seconds["abut"], [seconds[each] for each in list(SYSTEMS)[1:]]
-    others = [f"{each / own:.2f}" for each in [*peers, seconds.get("llama.cpp")] if each]
+def row(name, seconds, columns):
+    own, peers = seconds["abut"], [seconds[each] for each in list(SYSTEMS)[1:] if each in seconds]
+    others = [f"{seconds[each] / own:.2f}" if each in seconds else "" for each in columns]
     return [name, f"{own * 1e3:.3g}", f"**{min(peers) / own:.2f}**", *others]
 
 
@@ -116,16 +166,24 @@ def main():
             tokens[positions] = measure(workers, "smollm2", positions, options.rounds)
             if llama:
                 tokens[positions]["llama.cpp"] = llama_cpp.token_seconds(llama, weights, positions)
-        rows = [row(f"smollm2 after {n:,}", each) for n, each in tokens.items()]
-        rows.append(row("wavenet", measure(workers, "wavenet", None, options.rounds)))
+        times = {f"smollm2 after {n:,}": each for n, each in tokens.items()}
+        for n in options.positions:
+            times[f"smollm2_genai after {n:,}"] = measure(
+                workers, "smollm2_genai", n, options.rounds
+            )
+        times["wavenet"] = measure(workers, "wavenet", None, options.rounds)
         if options.chat:
             own, peer = (workers[n].submit(chat_tokens, n).result() for n in list(SYSTEMS)[:2])
             assert own == peer, (own, peer)
             print(f"The chat gives the same {len(own)} greedy tokens as ONNX Runtime.")
-    header = ["", "abut, ms", "faster peer", *list(SYSTEMS)[1:], *["llama.cpp"] * bool(llama)]
-    report.show({"streams": report.table(header, rows)}, options.publish)
+    columns = [*list(SYSTEMS)[1:], *["llama.cpp"] * bool(llama)]
+    rows = [row(name, seconds, columns) for name, seconds in times.items()]
+    table = report.table(["", "abut, ms", "fastest runtime", *columns], rows)
+    report.show({"streams": table}, options.publish)
     if options.publish:
         report.draw_tokens(tokens)
+    if inexact:
+        sys.exit(f"results are past their tolerance for {', '.join(inexact)}")
 
 
 if __name__ == "__main__":

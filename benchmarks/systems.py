@@ -154,11 +154,12 @@ def xla(case):
     return lambda: function(*inputs).block_until_ready()
 
 
-def onnxruntime_session(path, optimized=True):
+def onnxruntime_session(path, optimized=True, arena=True):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = machine.CORES, 3
+    options.enable_cpu_mem_arena = arena
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options)
@@ -169,12 +170,16 @@ def onnxruntime(case):
     return partial(session.run, None, case.feed([each.name for each in session.get_inputs()]))
 
 
-def openvino_runner(path, requests=1):
-    """Functions from a feed to the results, with neither copied, and the names of the inputs."""
+def openvino_model(path):
     import openvino
 
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": machine.CORES}
-    model = openvino.Core().compile_model(path, "CPU", options)
+    return openvino.Core().compile_model(path, "CPU", options)
+
+
+def openvino_runner(path, requests=1):
+    """Functions from a feed to the results, with neither copied, and the names of the inputs."""
+    model = openvino_model(path)
 
     def run(request, feed):
         return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()

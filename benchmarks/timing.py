@@ -4,6 +4,7 @@ import multiprocessing
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 # Without these, page faults decide the result.
 MALLOC = {
@@ -16,6 +17,10 @@ SETTLE_SECONDS = 0.1
 
 loaded = {}
 """In a worker, its "call"."""
+
+
+def megabytes(field, file="status"):
+    return int(Path("/proc/self", file).read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
 def worker():
