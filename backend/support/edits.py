@@ -21,9 +21,9 @@ _FIRST = Record.DIMENSIONS
 
 
 class _RowRuns(NamedTuple):
-    """Each row is `count` runs of `bytes`. The strides and the offset are in bytes too."""
+    """Each row is `number` runs of `bytes`. The strides and the offset are in bytes too."""
 
-    count: Poly
+    number: Poly
     bytes: Poly
     offset: Poly
     row_stride: Poly
@@ -90,7 +90,7 @@ class _Edit(RecordFunction):
         self, runs: _RowRuns, target: tuple[Poly, Poly], source: tuple[Poly, Poly]
     ) -> None:
         """Each side is the address of the row's first run, and the stride of its runs."""
-        with self.loop(0, runs.count) as i:
+        with self.loop(0, runs.number) as i:
             self.copy(target[0] + i * target[1], source[0] + i * source[1], runs.bytes)
 
 
@@ -230,7 +230,7 @@ class _Selection(_Edit):
             with self.when(self.compare(self.count, "sle", room)):
                 self.granted(self.ask("abut_own", self[record + Record.POINTER]))
                 runs = self.row_runs(record, old)
-                self.poke(widest, self.maximum(self.peek(widest), runs.count * runs.bytes))
+                self.poke(widest, self.maximum(self.peek(widest), runs.number * runs.bytes))
         size = self.peek(saved) * self.peek(widest)
         return self.granted(self.ask("abut_allocate", THE_FRAME, size))
 
@@ -250,7 +250,7 @@ class _Selection(_Edit):
             return first, runs.run_stride
 
         def next_saved(cursor: Poly) -> tuple[Poly, Poly]:
-            self.poke(cursor, (place := self.peek(cursor)) + runs.count * runs.bytes)
+            self.poke(cursor, (place := self.peek(cursor)) + runs.number * runs.bytes)
             return place, runs.bytes
 
         written, read = self.variable(scratch), self.variable(scratch)

@@ -168,8 +168,8 @@ def element_of(value: SSAValue) -> Attribute:
     return type_of(value).element_type
 
 
-def integers(op: Operation, name: str) -> list[Any]:
-    """An attribute that is a list of integers, or a list of such lists."""
+def integers(op: Operation, name: str) -> Any:
+    """An attribute that is an integer, a list of integers, or a list of such lists."""
 
     def unpack(attribute: Attribute | None) -> Any:
         match attribute:

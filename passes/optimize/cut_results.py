@@ -231,7 +231,8 @@ class _Cutter:
             loop = integers(each, "dim")
             i, d = next((i, d) for i, own in enumerate(axes) for d in own if own[d] == loop)
             extent = self.extents.extent(op.operands[i], d)
-            self._shift(each, *span(loops[loop][0].index, extent, emit)[::2], emit)
+            offset, _, stride = span(loops[loop][0].index, extent, emit)
+            self._shift(each, offset, stride, emit)
         for result, i in zip(list(op.results), destination_positions(op), strict=True):
             self._retype(result, cuts[i], emit)
         op.operands = [self._request(*each, emit) for each in zip(op.operands, cuts, strict=True)]

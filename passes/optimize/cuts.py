@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX as DYNAMIC
@@ -19,7 +19,8 @@ from ...dialect.emitter import INDEX, Emitter, reassociation, static_shape
 from ...dialect.like_ops import Fill
 
 
-class SlicedFactor(NamedTuple):
+@dataclass(frozen=True)
+class SlicedFactor:
     """A slice of a dimension, or of one of the dimensions that a reshape has merged into it."""
 
     index: slice

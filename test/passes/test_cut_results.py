@@ -1,5 +1,7 @@
 """`outputs=`: only the wanted results, and only their wanted parts, against numpy's indexing."""
 
+import random
+
 import abut
 import numpy as np
 import onnx
@@ -7,6 +9,7 @@ import pytest
 from abut.tools import run as abut_run
 from calling import numbers
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_graphs import Graph, agree
 
 # The head of a decoder: attention, a residual, a norm, and a matmul between reshapes.
 HEAD = """g (float[b,s,8] x, float[b,p,8] past, int64[1] at) =>
@@ -131,3 +134,19 @@ def test_bad_outputs(outputs, message):
     text = "func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> { return %x : tensor<3xf32> }"
     with pytest.raises(abut.Error, match=message):
         abut.compile(text, outputs=outputs)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_cuts_of_random_graphs(seed):
+    model, feeds, outputs = Graph(seed, (), False).finish()
+    rng, cuts = random.Random(seed), {}
+    for each in rng.sample(outputs, min(len(outputs), rng.randint(1, 2))):
+        items = [np.s_[:], np.s_[:], np.s_[-1:], np.s_[1:], np.s_[:2], np.s_[1::2], np.s_[-3:-1]]
+        axes = range(each.rank)
+        cuts[each.name] = tuple(rng.choice(items + [0, -1] * (each.least(d) > 0)) for d in axes)
+    program = abut.compile(model, outputs=cuts, cache=False)
+    named = {each.name: each for each in outputs}
+    for i, feed in enumerate(feeds):
+        found = program(feed)
+        for name, part in zip(cuts, found if len(cuts) > 1 else [found], strict=True):
+            assert agree(part, np.asarray(named[name].arrays[i][cuts[name]]), named[name].coarse)

@@ -147,7 +147,7 @@ class ReadMover:
 
     def _needed_by(self, op: Operation, writer: Operation) -> set[Operation] | None:
         """The ops that must go with `op` to run before `writer`, or None if it cannot."""
-        later, at = set(), writer
+        later, at = set[Operation](), writer
         while at:
             later.add(at)
             at = at.next_op
@@ -156,7 +156,7 @@ class ReadMover:
             inner = walk(each := pending.pop())
             if each is writer or each.next_op is None or not all(map(_is_pure, inner)):
                 return None
-            owners = {value.owner for user in inner for value in user.operands} & later
+            owners = later.intersection(value.owner for user in inner for value in user.operands)
             pending += owners - needed
             needed |= owners
         return needed

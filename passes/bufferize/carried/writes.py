@@ -26,7 +26,7 @@ class StateWrite(NamedTuple):
     """An op writes this many elements. The count is in the terms of the function as it was."""
 
     op: Operation
-    count: Poly
+    elements: Poly
     reason: str
 
 
@@ -67,7 +67,7 @@ def writes_of_new_value(
         value = cast.operands[0]
     if not (branch := producer(value, *BRANCHES)):
         return [] if value is old else [_whole(value, block, extents)]
-    i = list(branch.results).index(value)
+    i = list[SSAValue](branch.results).index(value)
     found = (writes_of_new_value(yielded(arm)[i], old, arm, extents) for arm in blocks_of(branch))
     return [each for writes in found for each in writes]
 
@@ -83,7 +83,7 @@ def _elements(value: SSAValue, extents: Extents) -> Poly:
 
 def as_move(write: StateWrite, item_bytes: int, sizes: Sizes) -> StateMove:
     """It counts every trip of a loop around the op, if their number follows from the extents."""
-    count, extents, when, op = write.count, sizes.extents, "", write.op
+    count, extents, when, op = write.elements, sizes.extents, "", write.op
     while (op := op.parent_op()) and op is not sizes.function:
         bounds = [list(map(extents.integer, each)) for each in loop_bounds(op)]
         trips = bounds[0][1] - bounds[0][0] if len(bounds) == 1 and bounds[0][2] == 1 else None

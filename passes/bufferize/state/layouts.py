@@ -110,8 +110,8 @@ class StateLayout:
         """The slice of `outer` that this is, and which of its dimensions each of ours is."""
         if (first := outer.indices(self.offset)) is None:
             return None
-        spans, axes = [Span(at, 1) for at in first], [None] * len(self.sizes)
-        axes: Axes
+        spans = [Span(at, 1) for at in first]
+        axes: Axes = [None] * len(self.sizes)
         for own in self._wide():
             second = outer.indices(self.offset + self.strides[own]) or first
             moved = [d for d, at in enumerate(second) if at != first[d]]

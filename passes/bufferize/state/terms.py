@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects import arith, tensor
 from xdsl.dialects.builtin import IntegerAttr, IntegerType, i1, i64
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr
 
 from ....dialect.analysis.op_table import SCALAR_DIALECTS
@@ -108,7 +108,7 @@ class TermReader:
                 return None
             if name == "linalg.index":
                 term = indices[integers(each, "dim")]
-            elif name == "tensor.extract" and each.operands[0].owner not in body.ops:
+            elif name == "tensor.extract" and each.operands[0].owner.parent is not body:
                 term = self.element(each.operands[0], known)
             elif name.startswith(SCALAR_DIALECTS):
                 described = type(each), each.properties, each.attributes
@@ -187,10 +187,10 @@ class TermWriter:
 
     def _new(self, term: Term, operands: list[SSAValue]) -> SSAValue:
         if term.kind:
-            described = {"properties": term.properties, "attributes": term.attributes}
-            return self.emit.value(
-                term.kind.create(operands=operands, result_types=[term.type], **described)
-            )
+            value = self.emit.make(term.kind, operands, term.type, term.properties)
+            assert isinstance(value, OpResult)
+            value.op.attributes |= term.attributes
+            return value
         if term.name == "element":
             return self.emit.make(tensor.ExtractOp, [term.leaf, *operands], term.type)
         if term.name == "number":

@@ -29,7 +29,7 @@ _Known = dict[SSAValue, int | None]
 def unroll_layers(function: FuncOp) -> bool:
     """Tells whether there was such a loop."""
     states, changed = states_of(function), False
-    olds = {each.argument for each in states}
+    olds: set[SSAValue] = {each.argument for each in states}
     while True:
         sources = lineage(each.phases[0].next for each in states)
         loops = (op for op in function.body.block.ops if name_of(op) in ("scf.for", "scf.while"))
@@ -87,11 +87,11 @@ def _trips(loop: Operation) -> list[_Known]:
         counts = range(first, end, step)
         return [{blocks[0].args[0]: i} for i in counts] if len(counts) <= most else []
     while len(trips) <= most:
-        known: _Known = dict(zip(blocks[0].args, values, strict=True))
+        known = _Known(zip(blocks[0].args, values, strict=True))
         goes_on, *values = (_number(each, known) for each in yielded(blocks[0]))
         if not goes_on:
             return [] if goes_on is None else trips
-        trips.append(known := dict(zip(blocks[1].args, values, strict=True)))
+        trips.append(known := _Known(zip(blocks[1].args, values, strict=True)))
         values = [_number(each, known) for each in yielded(blocks[1])]
     return []
 

@@ -81,13 +81,9 @@ def fixed_spans(
     is_exact = True
     for d, extent in enumerate(facts.extents.shape(whole)):
         start, size, step = (each[d].constant for each in (box.offsets, box.sizes, box.strides))
-        is_static = start is not None and size and step and not is_dynamic(layout.sizes[d])
-        if (
-            is_static
-            and min(start, size, step) >= 0
-            and Span(start, size, step).end <= spans[d].end
-        ):
-            spans[d], offsets[d], strides[d] = Span(start, size, step), ZERO, ONE
+        span = Span(start, size, step) if start is not None and size and step else None
+        if span and not is_dynamic(layout.sizes[d]) and min(span) >= 0 and span.end <= spans[d].end:
+            spans[d], offsets[d], strides[d] = span, ZERO, ONE
         elif (start, step) != (0, 1) or not facts.are_equal(box.sizes[d], extent, op.parent):
             is_exact = False
     return spans, None if is_exact else replace(box, offsets=tuple(offsets), strides=tuple(strides))
