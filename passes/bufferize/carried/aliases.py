@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from xdsl.dialects.bufferization import AllocTensorOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue, Use
 
-from ....dialect.analysis.op_table import SLICES
-from ....dialect.analysis.values import is_ranked
+from ....dialect.analysis.op_table import BRANCHES, SLICES
+from ....dialect.analysis.values import is_ranked, name_of
 from ....dialect.emitter import Emitter, segments
 from ..place.lifetimes import never_aliases
 
@@ -23,11 +23,19 @@ def aliases(values: Iterable[SSAValue], block: Block) -> set[SSAValue]:
             user = use.operation
             if user is block.last_op or never_aliases(user):
                 continue
-            owner = user.parent_op() if user.next_op is None else user
-            new = set(filter(is_ranked, owner.results if owner else ())) - found
+            new = set(results_from(use)) - found
             found |= new
             pending += new
     return found
+
+
+def results_from(use: Use) -> list[OpResult]:
+    """The results that may be this operand: its op's, or for a terminator the enclosing op's."""
+    user = use.operation
+    if (owner := user.parent_op() if user.next_op is None else user) is None:
+        return []
+    is_yielded = owner is not user and name_of(owner) in BRANCHES
+    return list(filter(is_ranked, [owner.results[use.index]] if is_yielded else owner.results))
 
 
 def copy_of(value: SSAValue, emit: Emitter) -> Operation:

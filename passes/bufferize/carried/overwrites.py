@@ -29,7 +29,7 @@ from ....dialect.checks import boxes_of
 from ....dialect.emitter import Emitter
 from ..place.lifetimes import never_aliases
 from ..place.schedule import is_scalar
-from .aliases import copy_of
+from .aliases import copy_of, results_from
 from .facts import FunctionFacts
 
 Cure = Callable[[], object]
@@ -60,7 +60,7 @@ class Overwrite:
                 owner = user.parent_op() if user.next_op is None else user
                 is_new = never_aliases(user) or name in (*UPDATES, AllocTensorOp.name)
                 if owner and not is_new and not owner.is_ancestor(self.op):
-                    pending += (new := [r for r in owner.results if is_ranked(r) and r not in seen])
+                    pending += (new := [r for r in results_from(use) if r not in seen])
                     seen.update(new)
 
     def late_reads(self, facts: FunctionFacts) -> list[Use]:

@@ -9,6 +9,7 @@ import pytest
 import state_spellings
 from calling import needs_cc, numbers
 from frameworks import Jax, Numpy, Onnx, Torch, along
+from onnx_models import parse
 from state_programs import assert_same
 
 LAYERS, LENGTH, WIDTH = 3, 1024, 16
@@ -181,6 +182,35 @@ def test_a_slice_whose_size_only_the_step_knows_is_taken_from_its_part():
     program = abut.compile(Onnx().model(step, [cache, x], {0: [1]}), state={0: 0}, cache=False)
     assert "stored as" in str(program.explain())
     assert_same([program.stream({0: cache})(x)], [cache[:, :2]])
+
+
+MERGED = """g (float[b,s,16] encoded, float[b,1,16] x, float[b,t,16] own, float[c,u,16] cross,
+               bool[1] later) => (float[b,1,n] y, float[b,k,16] own2, float[b,s,16] cross2) {
+  y, own2, cross2 = If(later) <
+    then_branch = a () => (float[b,1,n] y1, float[b,k,16] o1, float[0,1,16] c1) {
+      o1 = Concat<axis=1>(own, x)
+      turned = Transpose<perm=[0,2,1]>(cross)
+      y1 = MatMul(x, turned)
+      c1 = Constant<value=float[0,1,16] {}>() },
+    else_branch = b () => (float[b,1,n] y2, float[b,k,16] o2, float[b,s,16] c2) {
+      o2 = Neg(x)
+      c2 = Neg(encoded)
+      y2 = Identity(x) }> }"""
+
+
+@needs_cc
+def test_a_merged_decoder_only_reads_its_cross_attention_cache(tmp_path):
+    program = abut.compile(parse(MERGED), state={"own": "own2", "cross": "cross2"}, cache=False)
+    program.save(path := tmp_path / "merged.so")
+    encoded, x = numbers(2, LENGTH, WIDTH), numbers(2, 1, WIDTH)
+    for stream in (abut.load(path).stream(), program.stream()):
+        stream(encoded, x, np.array([False]))
+        for _ in range(2):
+            assert_same([stream(encoded, x, np.array([True]))], [x @ -encoded.swapaxes(1, 2)])
+        stream.truncate(2)
+        assert_same(stream.state.values(), [np.concatenate([-x, x], 1), -encoded])
+    kernels = stream.profile(encoded, x, np.array([True])).kernels
+    assert sum(kernel.bytes for kernel in kernels) < 1.5 * encoded.nbytes
 
 
 @pytest.mark.parametrize("seed", [*range(5), 12])
