@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 from ....core.polynomial import ZERO, Poly
 from ....core.signature import CACHE_LINE
@@ -48,6 +49,9 @@ class _Microkernel:
             lambda: [code.load(place, type, size) for place in places],
         )
         bases = [self.row_pointers(row + i) for i in range(height)]
+        for i, length in enumerate(routine.upcoming):
+            for j, line in product(range(height), range(0, length, CACHE_LINE)):
+                vectors.prefetch(code, f"next{i}", (row + j) * Poly.of(f"pitch{i}") + line)
         loops: Loops = {reduced(d): Poly.of(f"depth{d}") for d in range(DEPTH_LOOPS)}
         shapes = [(element, routine.lanes)] * count
         if routine.prefetched and height == routine.heights[0]:

@@ -7,7 +7,7 @@ rest of the nest, such as a bias and an activation, is computed from there into 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....core.polynomial import ONE, ZERO, Poly
 from ..ir import expressions as e
@@ -37,6 +37,7 @@ from .sweeps import Sweeps
 from .tiling import lengths, ranges, starts
 
 _LANE = Parallel("lane")
+_MOST_PREFETCHED = 3
 
 
 def product_kernel(nest: Nest, tiled: Tiled, target: Target) -> Kernel:
@@ -49,6 +50,7 @@ def product_kernel(nest: Nest, tiled: Tiled, target: Target) -> Kernel:
         update, staging = _staged(nest, tiled, cuts | depth, sweeps)
     block = RegisterBlock(tiled.panel[-1], tiled.width, rows, lengths(depth), sweeps)
     tables, call = block.multiply(update, starts(cuts | depth), sums, not tiled.is_staged)
+    call = _prefetching(call, nest, tiled, cuts)
     place = position_in(rows) * tiled.width + position_in(panel)
     count = Poly.product(rows.values()) * tiled.width
     steps = [
@@ -58,6 +60,26 @@ def product_kernel(nest: Nest, tiled: Tiled, target: Target) -> Kernel:
         *finishing(nest, sums.moved(place), ranges(cuts), sweeps),
     ]
     return Kernel("product", tiled.cuts, tuple(steps), nest.count * Poly.product(reduction.sizes))
+
+
+def _prefetching(call: RoutineCall, nest: Nest, tiled: Tiled, cuts: dict[str, Cut]) -> RoutineCall:
+    """The result and any residual come into the cache while the sums are made.
+
+    It is only a hint, so the rows are taken to be evenly spaced.
+    """
+    outside = (x.access for x in e.walk(nest.roots, into_loops=False) if isinstance(x, Load))
+    upcoming = [
+        access
+        for access in dict.fromkeys([*nest.stores, *outside])
+        if tiled.rows and access.stride(tiled.rows[-1]) != 0 and access.stride(tiled.panel[-1]) == 1
+    ][:_MOST_PREFETCHED]
+    arguments, sizes = dict(call.arguments), [ITEM_BYTES[x.buffer.element] for x in upcoming]
+    for i, (access, size) in enumerate(zip(upcoming, sizes, strict=True)):
+        arguments[f"next{i}"] = access.substitute(starts(cuts))
+        arguments[f"pitch{i}"] = access.stride(tiled.rows[-1]) * size
+    assert isinstance(call.routine, Multiply)
+    routine = replace(call.routine, upcoming=tuple(size * tiled.width for size in sizes))
+    return RoutineCall(routine, arguments)
 
 
 def carrying(sums: Access, count: Poly, depth: Sequence[Cut], sweeps: Sweeps) -> list[Step]:

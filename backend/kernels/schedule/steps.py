@@ -142,6 +142,8 @@ class Multiply:
     lanes: int
     prefetched: Buffer | None = None
     """A packed panel. Each block of rows asks for a share of the one that follows it."""
+    upcoming: tuple[int, ...] = ()
+    """The bytes to prefetch for each row, from `next{i}` on and `pitch{i}` bytes apart."""
 
 
 @dataclass(frozen=True)

@@ -117,9 +117,12 @@ class Sweeps:
         if not nest.sizes:
             return 1, 0
         is_dense = all(poly.coefficient(along) in (0, 1) for poly in nest.polynomials)
-        # Several vectors at once hide the latency of a reduction, and the cost of a short loop.
-        factor = 4 if nest.reductions else 2 if is_dense and len(nest.nodes) < _LIGHT_BODY else 1
-        while factor > 1 and size < lanes * factor * (1 if nest.reductions else 2):
+        # Several vectors at once hide the latency of a reduction or of a long polynomial, and the
+        # cost of a short loop.
+        is_deep = 0 < sum(is_op(expr, "exp", "erf", "tanh") for expr in nest.nodes) < 3
+        is_light = len(nest.nodes) < _LIGHT_BODY * (1 + is_deep)
+        factor = 4 if nest.reductions else 2 if is_dense and is_light else 1
+        while factor > 1 and size < lanes * factor * (1 if nest.reductions or is_deep else 2):
             factor //= 2
         return lanes * factor, 0
 

@@ -54,3 +54,11 @@ func.func @halves(%x: tensor<4096x4096xf32>) -> !half {
   %r = linalg.mul ins(%a, %b : !half, !half) outs(%a : !half) -> !half
   return %r : !half
 }
+
+// Two vectors hide the latency of the polynomial, also in a short row.
+// CHECK-LABEL: func @deep
+// CHECK: vector i0 by 16
+func.func @deep(%x: tensor<16xf32>) -> tensor<16xf32> {
+  %r = math.exp %x : tensor<16xf32>
+  return %r : tensor<16xf32>
+}

@@ -74,10 +74,10 @@ func.func @short_batch(%a: tensor<128x?xf32>, %w: tensor<128x18xf32>, %c: tensor
   return %r : tensor<?x18xf32>
 }
 
-// Tiles hold whole blocks of six rows, which ask for the next panel of the weights.
+// Tiles hold whole blocks of six rows, which ask for their result and for the next panel.
 // CHECK-LABEL: func @packed
 // CHECK: threads {{.*}}i0 < a{{[0-9]+}} by {{.*}}multiples of 6
-// CHECK: multiply 6 x {{.*}}), prefetch p
+// CHECK: multiply 6 x {{.*}}next0={{.*}}), prefetch p
 func.func @packed(%a: tensor<256x4xf32>) -> tensor<256x4xf32> {
   %b = arith.constant dense<[[1., 2., 3., 4.], [5., 6., 7., 8.], [9., 1., 2., 3.], [4., 5., 6., 7.]]> : tensor<4x4xf32>
   %zeros = abut.zeros : () -> tensor<256x4xf32>
