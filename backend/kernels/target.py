@@ -129,6 +129,12 @@ class Target:
         return (self.registers - 4) // self.block_rows[0]
 
     @property
+    def widens_bytes(self) -> bool:
+        """Whether it multiplies bytes exactly only as 16-bit numbers."""
+        has_dots = {"avxvnni", "avx512vnni"} & set(self.features)
+        return self.is_x86 and not has_dots and self.vector_bytes == 32 and "avx2" in self.features
+
+    @property
     def tail_pieces(self) -> int:
         """A tail of up to this many narrower vectors beats a mask, which AVX2 is slow to store."""
         return 1 if self.vector_bytes == 64 else 3

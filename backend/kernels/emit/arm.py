@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.expressions import DOTS
 from ..target import Target
 from .code import Code, vector_type
 
@@ -12,7 +11,8 @@ _WORDS, _BYTES = vector_type("i32", 4), vector_type("i8", 16)
 
 
 def native(op: str, code: Code, target: Target, args: Sequence[str], width: int) -> str | None:
-    if op not in DOTS or width != 4 or not {"dotprod", "i8mm"} & set(target.features):
+    has_dots = {"dotprod", "i8mm"} & set(target.features)
+    if op not in ("dot", "nibble_dot") or width != 4 or not has_dots:
         return None
 
     def dot(name: str, total: str, left: str, right: str) -> str:

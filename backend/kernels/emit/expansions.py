@@ -89,6 +89,13 @@ def _float_power(base: Expr, exponent: Expr) -> Expr:
     return convert("truncf", wide, base.type)
 
 
+def _portable_pair_dot(halves: Expr, pair: Expr, total: Expr) -> Expr:
+    word = convert("extsi", pair, "i32")
+    low = apply("shrsi", apply("shli", halves, 16), 16), apply("shrsi", apply("shli", word, 24), 24)
+    high = apply("shrsi", halves, 16), apply("shrsi", word, 8)
+    return apply("addi", total, apply("addi", apply("muli", *low), apply("muli", *high)))
+
+
 def _portable_dot(unsigned: Expr, signed: Expr, total: Expr) -> Expr:
     def byte(word: Expr, i: int, shift_right: str) -> Expr:
         return apply(shift_right, apply("shli", word, 24 - 8 * i), 24)
@@ -118,6 +125,7 @@ _RULES: dict[str, Callable[..., Expr]] = {
     "ceildivsi": _rounded_quotient(1, "sge"),
     "ceildivui": _ceiling_unsigned,
     **dict.fromkeys(DOTS, _portable_dot),
+    "pair_dot": _portable_pair_dot,
 }
 _WIDENED_RULES: dict[str, Callable[..., Expr]] = {
     "rsqrt": lambda x: apply("divf", 1, apply("sqrt", x)),

@@ -19,7 +19,8 @@ _CURRENT_ROUNDING = 4
 
 
 def native(op: str, code: Code, target: Target, args: Sequence[str], width: int) -> str | None:
-    function = {"dot": _dot, "nibble_dot": partial(_dot, is_small=True), "scale": _scale}.get(op)
+    dots = {"dot": _dot, "nibble_dot": partial(_dot, is_small=True), "pair_dot": _pair_dot}
+    function = {**dots, "scale": _scale}.get(op)
     return function(code, target, args, width) if function else None
 
 
@@ -41,6 +42,18 @@ def _scale(code: Code, target: Target, args: Sequence[str], width: int) -> str |
         value, power = ((vectors.shuffle(code, x, x, lanes, "f32", width), type) for x in args)
         parts.append(_call(code, "avx512.mask.scalef.ps.512", type, value, power, value, *options))
     return vectors.join(code, parts, "f32", 16)
+
+
+def _pair_dot(code: Code, target: Target, args: Sequence[str], width: int) -> str | None:
+    (left, pairs, total), bits = args, 32 * width
+    if bits != 128 and (bits != 256 or "avx2" not in target.features):
+        return None
+    words, halves = vector_type("i32", width), vector_type("i16", 2 * width)
+    octets = vector_type("i8", 2 * width)
+    right = code.convert("bitcast", pairs, vector_type("i16", width), octets)
+    both = code.convert("bitcast", left, words, halves), code.convert("sext", right, octets, halves)
+    sums = _call(code, _PAIR_SUMS[bits][2], words, *((each, halves) for each in both))
+    return code.op("add", words, total, sums)
 
 
 def _dot(

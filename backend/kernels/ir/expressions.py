@@ -14,7 +14,8 @@ from ....core.polynomial import Poly
 from .buffers import Access, Buffer
 from .variables import Loops, reduced
 
-DOTS = ("dot", "nibble_dot")
+DOTS = {"dot": 4, "nibble_dot": 4, "pair_dot": 2}
+"""How many terms each adds."""
 _interned: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
 
 
@@ -94,6 +95,7 @@ class Apply(Expr):
     scale       a times 2 to the whole power b.
     dot         c + the products of the four unsigned bytes of a with the four signed bytes of b.
     nibble_dot  The same, where the bytes of a or of b are below 16.
+    pair_dot    c + the products of the two signed halves of a with the two signed bytes of b.
     """
 
     op: str

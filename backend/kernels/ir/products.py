@@ -44,7 +44,7 @@ def combined_term(reduction: Reduce) -> Expr | None:
 
 
 def is_sum_of_products(reduction: Reduce) -> bool:
-    if is_op(reduction.updates[0], "dot"):
+    if is_op(reduction.updates[0], "dot", "pair_dot"):
         return True
     term = combined_term(reduction)
     is_sum = is_op(reduction.updates[0], "addf", "addi") and reduction.type not in HALVES
@@ -116,7 +116,7 @@ def products_of(nest: Nest) -> list[Product]:
     if len(nest.reductions) != 1 or not is_sum_of_products(reduction := nest.reductions[0]):
         return []
     nodes = list(walk(reduction.updates))
-    unrolled = 4 * sum(is_op(expr, *DOTS) for expr in nodes) or 1
+    unrolled = sum(DOTS.get(expr.op, 0) for expr in nodes if isinstance(expr, Apply)) or 1
     terms = math.prod(map(magnitude, reduction.sizes)) * unrolled
     is_small = terms < _FEWEST_TERMS or terms * magnitude(nest.count) < _FEWEST_PRODUCTS
     if is_small or any(isinstance(expr, Gather | Checked) for expr in nodes):

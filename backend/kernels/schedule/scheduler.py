@@ -200,7 +200,7 @@ def _traffic(nests: Sequence[Nest]) -> Poly:
 def _operations(nest: Nest) -> Poly:
     def steps_in(nodes: Sequence[object]) -> int:
         steps = [expr for expr in nodes if isinstance(expr, Apply)]
-        return sum(8 if is_op(s, *DOTS) else 2 if is_op(s, "fmuladd") else 1 for s in steps)
+        return sum(2 * DOTS.get(s.op, is_op(s, "fmuladd")) or 1 for s in steps)
 
     in_loops = (Poly.product(r.sizes) * steps_in(list(walk(r.updates))) for r in nest.reductions)
     return nest.count * (Poly.sum(in_loops) + steps_in(list(walk(nest.roots, into_loops=False))))

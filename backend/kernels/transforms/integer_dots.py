@@ -4,6 +4,9 @@ The dot instructions multiply unsigned with signed bytes, so the weights w are s
 that the activations x leave. With their zeros u and v, and over each block that has one scale:
 
     sum (x - u)(w - v)  =  sum x(w + shift)  -  (v + shift) sum x  -  u sum (w - v)
+
+A CPU without these instructions multiplies pairs of 16-bit numbers. For it, the activations are
+widened once beforehand, and the weights as they are read.
 """
 
 from __future__ import annotations
@@ -20,10 +23,12 @@ from ..ir import expressions as e
 from ..ir.buffers import Access, Buffer, Role
 from ..ir.evaluation import Array, can_evaluate, constant_buffer, evaluate, recipe_for
 from ..ir.expressions import Accumulator, Expr, Load, Reduce, apply, convert, load, number
+from ..ir.footprints import Footprint
 from ..ir.nests import Nest, merge_loops, reorder_reduction, storing
 from ..ir.products import combined_term, products_of
 from ..ir.quantized import Quantized, quantized
-from ..ir.variables import Loops, Parallel, bounds, magnitude, position_in, reduced
+from ..ir.variables import Loops, Parallel, bounds, magnitude, position_in, reduced, stays_within
+from ..target import Target
 from .scope import Scope
 
 _WORD = 4
@@ -39,11 +44,11 @@ def use_integer_dots(nests: list[Nest], scope: Scope) -> list[Nest]:
     done = []
     for nest in nests:
         if found := _match(nest):
-            done += found.rewritten()
+            done += found.tuned_for(scope.target).rewritten()
             continue
         turned = (pair for each in _candidates(nest) for pair in each.with_turned_activations())
         turning, found = next(((t, m) for t, rest in turned if (m := _match(rest))), (nest, None))
-        done += [turning, *found.rewritten()] if found else [nest]
+        done += [turning, *found.tuned_for(scope.target).rewritten()] if found else [nest]
     return done
 
 
@@ -74,6 +79,15 @@ class _IntegerProduct:
     w: Quantized
     source: Access
     """Of the activations."""
+    in_pairs: bool = False
+
+    def tuned_for(self, target: Target) -> _IntegerProduct:
+        """All of the activations' buffer is widened, so most of it must be needed."""
+        buffer, loops = self.source.buffer, {**self.nest.loops, **self.reduction.loops}
+        is_dense = buffer.is_private or stays_within(self.source.address, loops, buffer.count)
+        is_needed = magnitude(buffer.count) <= 4 * magnitude(Footprint(self.source, loops).count)
+        is_possible = not self.blocks and is_dense and is_needed
+        return replace(self, in_pairs=target.widens_bytes and is_possible)
 
     @cached_property
     def blocks(self) -> Loops:
@@ -109,7 +123,13 @@ class _IntegerProduct:
     def shift(self) -> int:
         if self.has_nibbles:
             return -self.w.low
-        return 128 * (self.w.low < 0) if self.is_x_signed else -128 * (self.w.high > 127)
+        if self.is_x_signed and not self.in_pairs:
+            return 128 * (self.w.low < 0)
+        return -128 * (self.w.high > 127)
+
+    @property
+    def step(self) -> int:
+        return 2 if self.in_pairs else _WORD
 
     def loops_of(self, *values: Expr) -> Loops:
         return {n: s for n, s in self.nest.loops.items() if any(n in v.names for v in values)}
@@ -160,8 +180,11 @@ class _IntegerProduct:
             update = apply("addf", Accumulator(type, (), 0), scaled)
             value = Reduce(type, (initial, update), outer, (0,))
         else:
-            step = source.substitute({inner: Poly.of(inner) * _WORD}), self.words()[0]
-            loops = tuple(map(Poly.of, [*sizes[:-1], sizes[-1] // _WORD]))
+            if self.in_pairs:
+                widening, wide = self.widened_activations()
+                helpers, source = [*helpers, widening], Access(wide, source.address)
+            step = source.substitute({inner: Poly.of(inner) * self.step}), self.words()[0]
+            loops = tuple(map(Poly.of, [*sizes[:-1], sizes[-1] // self.step]))
             args = number(0, "i32"), self.dot(Accumulator("i32", (), 0), step)
             total = apply("addi", Reduce("i32", args, loops, (0,)), correction)
             is_float = type == "f32"
@@ -172,8 +195,17 @@ class _IntegerProduct:
 
     def dot(self, total: Expr, step: tuple[Access, Expr]) -> Expr:
         x, w = load(step[0], "i32"), step[1]
+        if self.in_pairs:
+            return apply("pair_dot", x, w, total)
         op = "nibble_dot" if self.has_nibbles else "dot"
         return apply(op, *((w, x) if self.is_x_signed else (x, w)), total)
+
+    def widened_activations(self) -> tuple[Nest, Buffer]:
+        narrow, at = self.source.buffer, Poly.of(_PIXEL)
+        wide = Buffer(Role.TEMPORARY, "i16", narrow.count)
+        value = convert("extsi" if self.is_x_signed else "extui", load(Access(narrow, at)), "i16")
+        widening = storing(value, Access(wide, at), {_PIXEL: narrow.count})
+        return replace(widening, origins=self.nest.origins), wide
 
     def scaled(self, total: Expr, renamed: Loops) -> Expr:
         scales = e.substitute(
@@ -182,7 +214,7 @@ class _IntegerProduct:
         return apply("mulf", convert("sitofp", total, "f32"), apply("mulf", *scales))
 
     def words(self) -> list[Expr]:
-        """The shifted weights, four to an i32: those of one block, or else of one step."""
+        """The shifted weights, a step to a word: those of one block, or else of one step."""
         w, (sizes, _), shift, nibbles = self.w.integer, self.runs, self.shift, self.has_nibbles
         columns = self.loops_of(w)
         loops = {**columns, **self.blocks, **self.terms}
@@ -195,14 +227,14 @@ class _IntegerProduct:
             if nibbles:
                 pairs = values.reshape(-1, 2, _WORD)
                 values = pairs[:, 0] | pairs[:, 1] << 4
-            return np.ascontiguousarray(values).reshape(-1).view(np.int32)
+            return np.ascontiguousarray(values).reshape(-1).view(f"i{self.step}")
 
-        per_word = _WORD * (2 if nibbles else 1)
+        per_word = self.step * (2 if nibbles else 1)
         depth = [*self.blocks.values(), *map(Poly.of, [*sizes[:-1], sizes[-1] // per_word])]
         layout = {**columns, **{reduced(d): size for d, size in enumerate(depth)}}
         recipe = recipe_for(f"words of {per_word}, plus {shift}", [w], loops, compute)
         count = Poly.product(layout.values()).estimate(0)
-        words = Access(constant_buffer("i32", count, recipe), position_in(layout))
+        words = Access(constant_buffer(f"i{8 * self.step}", count, recipe), position_in(layout))
         if not self.blocks:
             return [load(words)]
         inner = reduced(len(depth) - 1)
