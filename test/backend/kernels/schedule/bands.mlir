@@ -24,7 +24,7 @@ func.func @tail(%x: tensor<?xf32>) -> tensor<?xf32> {
 // CHECK-LABEL: func @known_tail
 // CHECK: vector i0 by 8, narrow tail
 func.func @known_tail(%x: tensor<23xf32>) -> tensor<23xf32> {
-  %r = linalg.exp ins(%x : tensor<23xf32>) outs(%x : tensor<23xf32>) -> tensor<23xf32>
+  %r = linalg.negf ins(%x : tensor<23xf32>) outs(%x : tensor<23xf32>) -> tensor<23xf32>
   return %r : tensor<23xf32>
 }
 
