@@ -8,9 +8,10 @@ from itertools import pairwise
 from ....core.polynomial import ZERO, Poly
 from ..ir.buffers import Buffer
 from ..ir.dependences import WINDOW
+from ..ir.expressions import Load
 from ..ir.footprints import ANYWHERE, Footprint
 from ..ir.nests import Nest
-from ..ir.variables import bounds, magnitude
+from ..ir.variables import at_most, bounds, magnitude, stays_within
 from .fusion import fuse_chains
 from .scope import Scope
 
@@ -41,7 +42,31 @@ def _cut(nest: Nest, before: list[Nest], after: list[Nest]) -> tuple[str, list[P
 
     cuts = [_seams(whole, written(whole.buffer), must_tile=True) for whole in nest.reads]
     cuts += [_seams(whole, read(whole.buffer), must_tile=False) for whole in nest.writes]
+    if _is_copy(nest):
+        sources = (each.writes[0] for each in before if _is_copy(each))
+        cuts += [_end_of(source, nest.reads[0]) for source in sources]
     return next(filter(None, cuts), None)
+
+
+def _is_copy(nest: Nest) -> bool:
+    return len(nest.roots) == 1 and isinstance(nest.roots[0], Load)
+
+
+def _end_of(part: Footprint, window: Footprint) -> tuple[str, list[Poly]] | None:
+    """Where a window that starts inside a part of a concat runs out of it."""
+    digits = window.digits_in(part) if window.buffer is part.buffer else None
+    beyond = [
+        n for n, x in (digits or {}).items() if not stays_within(x, window.loops, part.loops[n])
+    ]
+    if not digits or len(beyond) != 1:
+        return None
+    start = (digit := digits[beyond[0]]).without(window.loops)
+    for name, size in window.loops.items():
+        seams = [ZERO, part.loops[beyond[0]] - start, size]
+        is_inside = at_most(ZERO, start) and all(at_most(a + 1, b) for a, b in pairwise(seams))
+        if digit == Poly.of(name) + start and is_inside:
+            return name, seams
+    return None
 
 
 def _seams(
