@@ -14,6 +14,8 @@ class CodegenOptions:
     """If false, every op becomes plain loops, and every buffer comes from the heap."""
     fuse: bool = True
     check: bool = False
+    memory_limit: int | None = None
+    """The most bytes that the workspace may have."""
     variant: Variant = field(default_factory=Variant)
 
     @property

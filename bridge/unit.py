@@ -67,7 +67,8 @@ class Unit:
         except Error as error:
             first, *others = error.diagnostics
             first = replace(first, position=first.position or Position(self.name))
-            raise Error.of([first, *others]).quoting(self.sources) from None
+            error.diagnostics = [first, *others]
+            raise error.quoting(self.sources) from None
         except RecursionError:
             raise Error("the program nests too deeply", Position(self.name)) from None
 

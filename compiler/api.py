@@ -46,6 +46,7 @@ def compile(
     outputs: Mapping[Any, Any] | Sequence[Key] | None = None,
     cache: bool = True,
     cpu: str | None = None,
+    memory_limit: int | None = None,
 ) -> Program:
     """Compiles MLIR text, the path of a model, or a module, to native code.
 
@@ -54,10 +55,11 @@ def compile(
     values, for `Program.stream`: by name, by a pattern with one `*`, or by position. `outputs`
     lists the only outputs to compute, or maps each to the index of its wanted part. With
     `cache=False` no file is read or left behind. `cpu` names an older CPU than this one, for a
-    program that will be saved.
+    program that will be saved. `memory_limit` is the most bytes that the workspace may have; abut
+    trades time for memory to keep to it.
     """
     request = Request.of(
-        entry, backend, threads, dims, _runnable(Target.named(cpu)), state, outputs
+        entry, backend, threads, dims, _runnable(Target.named(cpu)), state, outputs, memory_limit
     )
     with Observer.on_terminal(_QUIET_SECONDS) as observer:
         return program_for(Source.of(source), request, cache, observer)

@@ -13,14 +13,16 @@ class Backend:
     place: bool = True
     tune: bool = True
     fuse: bool = True
+    strips: bool = True
 
 
 BACKENDS = {
     "native": Backend(),
     "reference": Backend(canonicalize=False, place=False, tune=False, fuse=False),
-    # These two show what placement and fusion are each worth.
+    # These show what placement, fusion and strips of rows are each worth.
     "native-unplaced": Backend(place=False),
     "native-unfused": Backend(fuse=False),
+    "native-whole": Backend(strips=False),
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from io import BytesIO
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp
@@ -12,6 +13,7 @@ from xdsl.rewriter import Rewriter
 from ..backend.kernels.target import Target
 from ..backend.lowering import Generator
 from ..backend.machine_code import object_code
+from ..backend.memory.limit import OverLimitError
 from ..backend.memory.store import Array, Store, lift_constants
 from ..backend.options import CodegenOptions
 from ..backend.support.support import support_module
@@ -26,6 +28,7 @@ from ..passes.driver.explanation import explain
 from ..passes.legalize.outputs import select_outputs
 from ..passes.legalize.state import mark_states
 from ..runtime.artifact import Artifact, Executable
+from .limits import within_limit
 from .loading import load
 from .request import Observer, Request
 
@@ -43,7 +46,8 @@ class Bufferized:
         return Generator(self.unit.mlir(), self.constants, [self.name], _options(request))
 
 
-def bufferized(source: Source, request: Request, observer: Observer) -> Bufferized:
+def bufferized(source: Source, request: Request, observer: Observer, memory: int) -> Bufferized:
+    """`memory` is the number of bytes that strips of rows aim for, or 0 for no limit."""
     unit = load(source, progress=observer.progress, dims=request.dims)
     observer.timings += unit.timings
     unit.timings = observer.timings
@@ -57,14 +61,17 @@ def bufferized(source: Source, request: Request, observer: Observer) -> Bufferiz
             mark_states(function, request.state)
         if request.outputs is not None:
             select_outputs(function, request.outputs)
-        unit.run(pipelines.for_native_code(request.backend.place, request.backend.canonicalize))
+        backend = request.backend
+        aim = memory if backend.strips else None
+        unit.run(pipelines.for_native_code(backend.place, backend.canonicalize, aim))
         return Bufferized(
             unit, name, takes_memrefs, lift_constants(unit.mlir(), unit.weights.arrays)
         )
 
 
 def _options(request: Request) -> CodegenOptions:
-    return CodegenOptions(request.target, request.backend.tune, request.backend.fuse, request.check)
+    tune, fuse = request.backend.tune, request.backend.fuse
+    return CodegenOptions(request.target, tune, fuse, request.check, request.memory_limit)
 
 
 def _drop_unreachable(module: ModuleOp, entry: FuncOp) -> None:
@@ -78,7 +85,13 @@ def _drop_unreachable(module: ModuleOp, entry: FuncOp) -> None:
 
 def build(source: Source, request: Request, observer: Observer) -> tuple[Artifact, list[str]]:
     """Gives the artifact, and the names of the files that were read besides the source."""
-    program, store = bufferized(source, request, observer), Store()
+    return within_limit(request.memory_limit, partial(_build, source, request, observer))
+
+
+def _build(
+    source: Source, request: Request, observer: Observer, memory: int
+) -> tuple[Artifact, list[str]]:
+    program, store = bufferized(source, request, observer, memory), Store()
     with (unit := program.unit).active():
         with unit.timed("explain"):
             explanation = explain(unit)
@@ -105,7 +118,7 @@ def build_variant(artifact: Artifact, request: Request, variant: Variant) -> Exe
         generator = Generator(ir.Module.parse(artifact.buffers), {}, [plain.name], options)
         try:
             (signature,) = generator.generate([ENTRY], Store(artifact.offsets, is_closed=True))
-        except UnsupportedVariantError:
+        except (UnsupportedVariantError, OverLimitError):
             return None
         signature = decode(encode(signature), artifact.renamed_files)
         _quote_like(signature, plain)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from ..backend.machine_code import emit, translate
 from ..backend.memory.store import Store
@@ -15,6 +16,7 @@ from ..core.source import Source
 from .api import COMPILING
 from .building import bufferized
 from .header import c_functions, header_text
+from .limits import within_limit
 from .request import Observer, Request
 from .wrappers import wrappers
 
@@ -27,8 +29,15 @@ def compile_object(
     source: Source, request: Request, prefix: str, observer: Observer, has_pool: bool = True
 ) -> tuple[bytearray, str]:
     """Returns the object file and its header. Every exported name starts with `prefix`."""
+    build = partial(_compile, source, request, prefix, observer, has_pool)
+    return within_limit(request.memory_limit, build)
+
+
+def _compile(
+    source: Source, request: Request, prefix: str, observer: Observer, has_pool: bool, memory: int
+) -> tuple[bytearray, str]:
     target = request.target
-    with COMPILING, (program := bufferized(source, request, observer)).unit.active():
+    with COMPILING, (program := bufferized(source, request, observer, memory)).unit.active():
         generator, store = program.generator(request), Store()
         with program.unit.timed("abut-codegen"):
             module, (signature,) = generator.module, generator.generate([ENTRY], store)

@@ -18,6 +18,7 @@ from ..core.threads import thread_count
 from .backends import Backend, backend_named
 
 _CLEAR_LINE = "\r\x1b[K"
+_NO_LIMIT = 2**62
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Request:
     dims: dict[str, int]
     state: Pairs
     outputs: Outputs | None
+    memory_limit: int | None
     check: bool
 
     @staticmethod
@@ -39,12 +41,20 @@ class Request:
         target: Target | None = None,
         state: object = None,
         outputs: object = None,
+        memory_limit: int | None = None,
     ) -> Request:
         if not isinstance(dims := {} if dims is None else dims, Mapping):
             raise Error(f"dims is {dims!r}, but must map the names of extents to sizes")
         for name, size in dims.items():
             if not isinstance(size, Integral) or isinstance(size, bool) or size < 0:
                 raise Error(f"dims gives {name!r} the size {size!r}, which no extent can have")
+        if memory_limit is not None:
+            if not isinstance(memory_limit, Integral) or memory_limit is True or memory_limit < 1:
+                raise Error(
+                    f"memory_limit is {memory_limit!r}, but must be a positive int of bytes"
+                )
+            if not backend_named(backend).tune:
+                raise Error(f"the {backend} back end has no workspace for memory_limit to limit")
         return Request(
             entry,
             backend_named(backend),
@@ -52,6 +62,7 @@ class Request:
             {name: int(size) for name, size in dims.items()},
             pairs_of(state),
             outputs_of(outputs),
+            None if memory_limit is None else min(int(memory_limit), _NO_LIMIT),
             check=bool(os.environ.get("ABUT_CHECK_BUFFERS")),
         )
 

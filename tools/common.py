@@ -43,7 +43,12 @@ class ArgumentParser(argparse.ArgumentParser):
         self.add_argument(
             "--threads", type=int, help="by default, the CPUs that the process may use"
         )
-
+        self.add_argument(
+            "--memory-limit",
+            type=_byte_count,
+            metavar="BYTES",
+            help="trade time for memory until the workspace fits, as in 8000000 or 8MiB",
+        )
         self.add_argument(
             "--only",
             action="append",
@@ -81,6 +86,12 @@ def _named_size(text: str) -> tuple[str, int]:
     if not name or not size.strip().isdecimal():
         raise argparse.ArgumentTypeError(f"expected a name and a size, as in batch=1, not {text!r}")
     return name.strip(), int(size)
+
+
+def _byte_count(text: str) -> int:
+    if not (found := re.fullmatch(r"([0-9]+) *(?:([KMG])(?:iB)?)?", text)) or not int(found[1]):
+        raise argparse.ArgumentTypeError(f"expected bytes, as in 8000000 or 8MiB, not {text!r}")
+    return int(found[1]) * 1024 ** " KMG".index(found[2] or " ")
 
 
 def _indexed(text: str) -> tuple[str, str]:
@@ -151,6 +162,7 @@ def request_of(
         target,
         options.state,
         dict(options.only) or None,
+        options.memory_limit,
     )
 
 

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ...bridge.mlir import create, defining_op, ir, ops_in, ops_named
-from ...core.polynomial import Poly
+from ...core.polynomial import ZERO, Poly
 from ...core.prover import with_solution
 from ..kernels.ir.buffers import Role
-from ..kernels.ir.variables import SIGNS
+from ..kernels.ir.variables import SIGNS, at_most
 from ..nests.guards import is_assertion
 from ..nests.views import Views, is_integer
 from .boundary import Boundary
@@ -34,6 +34,31 @@ class Early:
     def knows(self, polys: Iterable[Poly]) -> bool:
         values = self.premises.splicer.values
         return all(self._has(values[name]) for poly in polys for name in poly.names)
+
+    def greatest(self, sizes: Sequence[Poly], views: Views) -> tuple[Poly, ...] | None:
+        """Early bounds on sizes that vary in a loop, such as `max(min(rest, tile), 0)`."""
+        bounds = {}
+        for name in sorted(
+            {n for size in sizes for n in size.names if not self.knows([Poly.of(n)])}
+        ):
+            terms = [Poly({m: f}) for size in sizes for m, f in size.terms.items() if name in m]
+            bound = self._bound(self.premises.splicer.values[name], views)
+            if bound is None or not all(at_most(ZERO, term) for term in terms):
+                return None
+            bounds[name] = bound
+        return tuple(size.substitute(bounds) for size in sizes)
+
+    def _bound(self, value: ir.Value, views: Views) -> Poly | None:
+        """An early number that is never negative, and never less than `value`."""
+        if self.knows([poly := views.integer(value)]):
+            return poly if at_most(ZERO, poly) else None
+        op = defining_op(value)
+        if op is None or op.name not in ("arith.minsi", "arith.maxsi"):
+            return None
+        left, right = (self._bound(each, views) for each in op.operands)
+        if left is None or right is None:
+            return (right if left is None else left) if op.name == "arith.minsi" else None
+        return right if op.name == "arith.minsi" else left + right
 
     def compute(self, code: HostCode, outputs: Sequence[tuple[str, object]]) -> list[ir.Value]:
         """Adds code that uses only early values, so that its outputs are early too."""

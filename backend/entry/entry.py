@@ -108,7 +108,7 @@ class EntryFunction:
             segment.launches = scheduler.launches(segment.nests, scope)
             name_longest_blocks(segment, self.early, self.options.target)
         self.storage = Storage(self.segments, self.early, self.heap, self.options.check)
-        self.storage.plan_workspace(self.options.tune)
+        self.storage.plan_workspace(self.options.tune, self.options.memory_limit)
 
     def emit(self, tables: Tables) -> None:
         code, splicer = HostCode(), self.premises.splicer

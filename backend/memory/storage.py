@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 from ...bridge.mlir import ir, ops_in, position_of
 from ...core.polynomial import ZERO, Poly
 from ...core.signature import CACHE_LINE, Word
 from ...core.timeline import Interval, LiveValue, live_at_peak
+from ...dialect.attribute_names import STRIPS
 from ..entry.early import Early
 from ..entry.host_code import HostCode
 from ..kernels.emit.frame import read_word, write_word
@@ -19,6 +21,7 @@ from ..nests.segments import Segment, Segments
 from . import arena
 from .estimates import MAX_ESTIMATE, Estimates
 from .heap import KEPT, Heap, item_bytes
+from .limit import keep_within
 
 
 @dataclass(eq=False)
@@ -57,29 +60,40 @@ class Storage:
         self._find_lifetimes()
 
     def _find_lifetimes(self) -> None:
-        """Each launch at the top level is a step, and so is each other op there, such as a loop."""
-        block, ending = self.segments.views.block, {s.end: s for s in self.segments.found}
-        steps, count = {}, 0
-        for op in ops_in(block):
-            count += len(ending[op].launches) if op in ending else 0
-            steps[op], count = count, count + 1
+        """Each launch is a step, and so is each other op. What a loop uses from outside lives
+        through all its steps, but its own temporaries share memory like any others.
+        """
+        ending, counter = {s.end: s for s in self.segments.found}, count()
+        launched: dict[Segment, list[int]] = {}
+        spans: dict[ir.Operation, tuple[int, int]] = {}
 
-        def step_of(op: ir.Operation) -> int:
-            while op not in steps:
+        def number(block: ir.Block) -> None:
+            for op in ops_in(block):
+                if segment := ending.get(op):
+                    launched[segment] = [next(counter) for _ in segment.launches]
+                first = next(counter)
+                for region in () if op.name.startswith("linalg.") else op.regions:
+                    for inner in region.blocks:
+                        number(inner)
+                spans[op] = first, next(counter)
+
+        def span_of(op: ir.Operation, home: ir.Block) -> tuple[int, int]:
+            while op.block != home and op.block != self.segments.views.block:
                 op = op.parent.operation
-            return steps[op]
+            return spans[op]
 
+        number(self.segments.views.block)
         for segment in self.segments.found:
-            last, is_top = step_of(segment.end), segment.end in steps
-            for i, launch in enumerate(segment.launches, -len(segment.launches)):
+            for step, launch in zip(launched[segment], segment.launches, strict=True):
                 for buffer in launch.buffers:
                     if temporary := self._temporary(buffer, segment.end):
-                        temporary.steps.append(last + i * is_top)
+                        is_home = (home := temporary.source.block) == segment.end.block
+                        temporary.steps += [step] if is_home else span_of(segment.end, home)
                         temporary.segments.add(segment)
         for buffer, users in self.segments.users.items():
             if users and (temporary := self._temporary(buffer, users[0])):
-                temporary.steps += map(step_of, users)
-                temporary.steps += [count] * (buffer in self.segments.handed_on)
+                temporary.steps += (n for op in users for n in span_of(op, temporary.source.block))
+                temporary.steps += [next(counter)] * (buffer in self.segments.handed_on)
 
     def _temporary(self, buffer: Buffer, user: ir.Operation) -> Temporary | None:
         if buffer.role is Role.TEMPORARY and buffer not in self.temporaries:
@@ -97,22 +111,30 @@ class Storage:
             return False
         return all(segment.end.block == temporary.source.block for segment in temporary.segments)
 
-    def _fits_workspace(self, buffer: Buffer, temporary: Temporary) -> bool:
+    def _room_for(self, buffer: Buffer, temporary: Temporary) -> tuple[Poly, ...] | None:
+        """The sizes that the workspace would have to hold. None if they are not known early."""
+        sizes, block = temporary.sizes, temporary.source.block
         if KEPT in temporary.source.attributes:
-            return False
-        if temporary.source.block == self.segments.views.block:
-            return self.early.knows(temporary.sizes)
-        # What a loop hands to its next iteration needs new memory each time. A size such as n - 3
-        # may make sense only in the branch that asks for it.
+            return None
+        if block == self.segments.views.block:
+            return sizes if self.early.knows(sizes) else None
+        if buffer in self.segments.handed_on:
+            return None  # What a loop hands to its next iteration needs new memory each time.
         extents = self.early.boundary.argument_extents
-        are_extents = all(n.names <= extents and at_most(ZERO, n) for n in temporary.sizes)
-        return are_extents and buffer not in self.segments.handed_on
+        if all(n.names <= extents and at_most(ZERO, n) for n in sizes):
+            return sizes
+        # A size such as n - 3 may make sense only in the branch that asks for it.
+        loop, views = block.owner.operation, self.segments.views
+        is_strip = STRIPS in loop.attributes and loop.block == views.block
+        return self.early.greatest(sizes, views) if is_strip else None
 
-    def plan_workspace(self, is_enabled: bool) -> None:
+    def plan_workspace(self, is_enabled: bool, limit: int | None) -> None:
         """Ends the early part of the function, which measures the workspace."""
         signature, code = self.heap.signature, HostCode()
         fitting = {
-            b: t for b, t in self.temporaries.items() if is_enabled and self._fits_workspace(b, t)
+            buffer: replace(each, sizes=sizes)
+            for buffer, each in self.temporaries.items()
+            if is_enabled and (sizes := self._room_for(buffer, each)) is not None
         }
         splicer, estimates = self.early.premises.splicer, Estimates()
         dynamic = {each.bytes: each for each in fitting.values() if each.bytes.constant is None}
@@ -138,6 +160,8 @@ class Storage:
         signature.scratch_bytes = max((Scratch.of(each).bytes for each in kernels), default=0)
         total = Poly.of(end) + signature.scratch_bytes
         signature.workspace_bytes = total.constant
+        if limit is not None:
+            keep_within(limit, total, code, signature)
         write_word(code, Word.WORKSPACE_BYTES, total)
         code.check(code.compare(read_word(code, Word.MEASURE), "eq", 0), 0)
         starts = list(dict.fromkeys(at for at in offsets if isinstance(at, Poly)))

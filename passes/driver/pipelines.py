@@ -14,14 +14,22 @@ from ..legalize.drop_annotations import DropAnnotationsPass
 from ..legalize.lower_to_linalg import LowerChecksPass, LowerToLinalgPass
 from ..legalize.specialize import SpecializePass
 from ..optimize.prerequisites import legalize
+from ..optimize.rows import RowsAtATimePass
 from .guarded import CanonicalizePass
 
 
-def for_native_code(place: bool = True, canonicalize: bool = True) -> list[ModulePass]:
-    """To buffers. The checks stay `abut.check`, which can show run-time values."""
+def for_native_code(
+    place: bool = True, canonicalize: bool = True, memory: int | None = 0
+) -> list[ModulePass]:
+    """To buffers. The checks stay `abut.check`, which can show run-time values.
+
+    `memory` is the limit of `abut-rows-at-a-time`. With None, all tensors stay whole.
+    """
     passes = legalize(raising=True, is_native=True)
     passes += [CanonicalizePass(cse=True, patterns="arithmetic")] if canonicalize else []
     passes += [SimplifyStatePass(patterns="arithmetic")] if canonicalize and place else []
+    if canonicalize and place and memory is not None:
+        passes.append(RowsAtATimePass(limit=memory, standalone=False))
     last = BufferizePass(place, standalone=False, allow_unknown_ops=False, native=True)
     return [DropAnnotationsPass(), *passes, last]
 

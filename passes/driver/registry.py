@@ -16,6 +16,7 @@ PASSES = {
     "abut-vjp": "optimize.vjp.VjpPass",
     "abut-cut-results": "optimize.cut_results.CutResultsPass",
     "abut-simplify-state": "bufferize.state.SimplifyStatePass",
+    "abut-rows-at-a-time": "optimize.rows.RowsAtATimePass",
     "abut-bufferize": "bufferize.BufferizePass",
     "abut-drop-annotations": "legalize.drop_annotations.DropAnnotationsPass",
     "abut-decompose": "legalize.decompose.DecomposePass",

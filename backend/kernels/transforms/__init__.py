@@ -12,6 +12,7 @@ from . import (
     inlining,
     integer_dots,
     narrowing,
+    overwriting,
     relaying,
     seams,
     unrolling,
@@ -34,6 +35,7 @@ TRANSFORMS: dict[str, Callable[[list[Nest], Scope], list[Nest]]] = {
     "fuse-siblings": fusion.fuse_siblings,
     "narrow-temporaries": narrowing.narrow_temporaries,
     "integer-dots": integer_dots.use_integer_dots,
+    "overwrite-residuals": overwriting.overwrite_residuals,
 }
 """In the order in which they run. The stores that one leaves dead are dropped after it."""
 
