@@ -58,7 +58,9 @@ class Word(IntEnum):
     """During a step, the address of the frame whose idle and spent lists it uses. Else 0."""
     DECLARED_STATES = HEAP + 15
     """The word where the record of the first declared state starts, or 0."""
-    POINTERS = HEAP + 16
+    IS_PLAIN = HEAP + 16
+    """If set, the states last for one call, so none needs pages that a fork could share."""
+    POINTERS = HEAP + 17
     """One for each argument, then each result. Extents, strides and computed values follow."""
 
 

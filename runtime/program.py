@@ -12,7 +12,7 @@ import numpy as np
 from ..core.diagnostics import Error
 from ..core.explanation import Explanation
 from ..core.formulas import Shapes
-from ..core.signature import Spacing, Variant
+from ..core.signature import Spacing, Variant, Word
 from . import aliasing, arrays
 from .arrays import Array
 from .artifact import Artifact, Executable
@@ -145,6 +145,7 @@ class Program:
     def _stream_from(self, given: list[Array]) -> tuple[Stream, list[Array]]:
         """A plain call of a program with state is one step of a new stream."""
         stream, states = self.stream(), {s.positions[0]: s for s in self._signature.states}
+        stream.state._frame.words[Word.IS_PLAIN] = 1
         for i, state in states.items():
             stream.state._set(state, given[i])
         return stream, [array for i, array in enumerate(given) if i not in states]

@@ -11,6 +11,7 @@ Where the kernel refuses any of this, blocks come from the heap and a fork copie
 from __future__ import annotations
 
 from ...core.polynomial import Poly
+from ...core.signature import Word
 from ..kernels.emit.code import FRAME
 from .blocks import BYTES, IS_MAPPED, in_use, push
 from .frame_code import THE_FRAME, WORD, FrameCode, SupportFunction
@@ -120,7 +121,8 @@ def _allocate_state() -> str:
     """Is like `abut_allocate`, for a block that a fork may want to share."""
     f = SupportFunction("abut_allocate_state", FRAME, "bytes")
     (wanted,) = f.parameters
-    with f.when(f.all_of(f.compare(wanted, "sge", _SHARED_BYTES), _has_room(f))):
+    may_fork = f.compare(f[Word.IS_PLAIN], "eq", 0)
+    with f.when(f.all_of(f.compare(wanted, "sge", _SHARED_BYTES), may_fork, _has_room(f))):
         counts = f.symbol("abut_counts_forks")
         with f.when(f.compare(f.peek(counts), "eq", 0)):
             handlers = map(f.symbol, ("abut_forking", "abut_forked", "abut_forked", "__dso_handle"))
