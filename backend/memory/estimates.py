@@ -31,7 +31,7 @@ class Estimates(dict[ir.Value, int]):
 
 
 def _operation(op: ir.Operation) -> str:
-    name = op.name.rpartition(".")[2]
+    name: str = op.name.rpartition(".")[2]
     if op.name == "arith.cmpi":
         return _PREDICATES[op.attributes["predicate"].value]
     return _LLVM_NAMES.get(name, name)

@@ -45,7 +45,7 @@ class Temporary:
         return Interval(min(self.steps), max(self.steps), arena.aligned(size))
 
     def described(self, size: int) -> LiveValue:
-        if not isinstance(self.type, ir.MemRefType):
+        if isinstance(self.type, str) or not isinstance(self.type, ir.MemRefType):
             return LiveValue("a buffer that the kernels add", size, None)
         type = "x".join(map(str, [*self.sizes, self.type.element_type]))
         return LiveValue(f"tensor<{type}>", size, position_of(self.source.location))

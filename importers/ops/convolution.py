@@ -56,7 +56,7 @@ class _Convolution:
 
     def arranged(self, batch: Any, filters: Any, image: Sequence[Any]) -> list[Any]:
         """Puts an entry for each dimension of the result in their order."""
-        entries = {"batch": batch, "filter": filters} | dict(enumerate(image))
+        entries: dict[Any, Any] = {"batch": batch, "filter": filters} | dict(enumerate(image))
         return [entries[label] for label in self.labels]
 
     def shape(self, image: Shape) -> list[Extent]:

@@ -1,4 +1,4 @@
-"""PyTorch's graphs of ATen ops. Importing the files of this package needs PyTorch.
+"""PyTorch's graphs of ATen ops. Importing this package needs PyTorch, apart from most of `rules/`.
 
 A small core of ops has rules, in `rules/`. PyTorch's own decompositions take the other ops there.
 """

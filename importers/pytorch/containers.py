@@ -36,8 +36,9 @@ def _as_dicts(value: Any) -> Any:
     if node is None or node.flatten_with_keys_fn is None:
         return value
     keyed, context = node.flatten_with_keys_fn(value)
-    if keyed and all(isinstance(key, pytree.MappingKey) for key, _ in keyed):
-        return {key.key: _as_dicts(child) for key, child in keyed}
+    named = {key.key: child for key, child in keyed if isinstance(key, pytree.MappingKey)}
+    if keyed and len(named) == len(keyed):
+        return {name: _as_dicts(child) for name, child in named.items()}
     return node.unflatten_fn([_as_dicts(child) for _, child in keyed], context)
 
 

@@ -18,10 +18,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 from ...core.diagnostics import Error
 from ..arrays.builder import builder
 from ..arrays.tensors import constant
+from .calls import TracedCall
 from .decompositions import decomposition_of
 from .dtypes import as_numpy, dtype_of, numpy_dtype
 from .nodes import name_of, traced
-from .rules import PREFERRED, RULES, Call
+from .rules import PREFERRED, RULES, views  # noqa: F401  Its rules need PyTorch.
 from .symbols import TorchSymbols
 
 _ABOUT_MEMORY = ("layout", "device", "pin_memory", "memory_format", "non_blocking", "requires_grad")
@@ -62,7 +63,7 @@ def checked(results: Any, expected: Any, symbols: TorchSymbols) -> Any:
 
 def _has_rule(op: Any) -> bool:
     """An overload that eager mode itself decomposes is left to that."""
-    return op.overloadpacket in (PREFERRED if op._can_decompose() else RULES)
+    return name_of(op) in (PREFERRED if op._can_decompose() else RULES)
 
 
 def _with_plain_lists(value: Any) -> Any:
@@ -148,6 +149,6 @@ class _Dispatch(TorchDispatchMode):
                 keywords[parameter.name] = value
             else:
                 positional.append(value)
-        call = Call(positional, result, self.symbols)
+        call = TracedCall(positional, result, self.symbols)
         converted, named = tree_map(self.convert, (positional, keywords))
-        return checked(RULES[op.overloadpacket](call, *converted, **named), result, self.symbols)
+        return checked(RULES[name_of(op)](call, *converted, **named), result, self.symbols)

@@ -21,9 +21,12 @@ _MAX_HEIGHT = 24
 
 
 def each_element(formula: Callable[..., Scalar], *operands: Tensor) -> Tensor | None:
+    is_complex = any(each.dtype.kind == "c" for each in operands)
+    return None if is_complex else each_of_any_type(formula, *operands)
+
+
+def each_of_any_type(formula: Callable[..., Scalar], *operands: Tensor) -> Tensor:
     """An operand has the shape of the result, or rank 0."""
-    if any(each.dtype.kind == "c" for each in operands):
-        return None
     shapes = [each.shape for each in operands if each.rank]
     for first, *others in zip(*shapes, strict=True):
         for extent in others:

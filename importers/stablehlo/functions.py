@@ -31,12 +31,12 @@ from ..arrays.sizes import Extent, refined
 from ..arrays.tensors import Tensor, measured, size_of, tensor_type
 from ..conversion import as_concat, refuse_leftovers
 from . import control, elementwise, indexing, reductions, shapes
+from .complexes import lower_complex_ops
 from .table import RULES, Statement, dtype_of, outline_of
 
 __all__ = ["control", "convert", "elementwise", "indexing", "reductions", "shapes"]
 
 _DIALECTS = ("stablehlo", "chlo")
-_UPSTREAM = "func.func(chlo-legalize-to-stablehlo),stablehlo-legalize-to-linalg"
 _CAST = "builtin.unrealized_conversion_cast"
 
 
@@ -44,9 +44,11 @@ def convert(unit: Unit, dims: Mapping[str, int]) -> None:
     modules = [op for op in unit.xdsl().walk() if isinstance(op, ModuleOp)]
     check_dims(dims, [name for module in modules for name in _rebuild(module, unit, dims)])
     if any(name.partition(".")[0] in _DIALECTS for name in unit.op_names()):
+        run_passes(unit.mlir(), "func.func(chlo-legalize-to-stablehlo)")
+        lower_complex_ops(unit)
         for op in ops_named(unit.mlir(), "stablehlo.concatenate"):
             as_concat(op, op.attributes["dimension"].value)
-        run_passes(unit.mlir(), _UPSTREAM)
+        run_passes(unit.mlir(), "stablehlo-legalize-to-linalg")
         refuse_leftovers(unit.mlir(), *_DIALECTS)
 
 

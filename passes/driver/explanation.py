@@ -28,8 +28,9 @@ def explain_source(unit: Compilation, passes: list[ModulePass]) -> Explanation:
             signatures = [entry.signature for entry in generator_for(unit).plan()]
         except Error:
             signatures = []  # What cannot run natively has no arena, but still an explanation.
-        arenas = [(each.arena_bytes, each.peak) for each in signatures]
-        return Explanation(*facts, *(arenas[0] if len(arenas) == 1 else ()))
+        if len(signatures) != 1:
+            return Explanation(*facts)
+        return Explanation(*facts, signatures[0].arena_bytes, signatures[0].peak)
 
 
 def kernel_text(unit: Compilation, passes: list[ModulePass], stage: str, target: Target) -> str:

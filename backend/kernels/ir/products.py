@@ -59,8 +59,7 @@ def is_float_sum(reduction: Reduce) -> bool:
     for expr in walk(reduction.updates):
         if used := [i for i, arg in enumerate(expr.args) if arg in running]:
             running.add(expr)
-            is_plain = isinstance(expr, Apply) and not expr.mode
-            adds = is_plain and used in _ADDS_TO.get(expr.op, ())
+            adds = isinstance(expr, Apply) and not expr.mode and used in _ADDS_TO.get(expr.op, ())
             if adds and all(expr.args[i] in sums for i in used):
                 sums.add(expr)
     return reduction.updates[0] in sums

@@ -64,7 +64,7 @@ def mask_of(chain: Chain) -> Mask | None:
         return None
     if column_of(first, chain, wide) != column or not wide.isdisjoint(first.read.buffers):
         return None
-    factors = [(factor, {**first.loops, **dots.loops}) for factor in term.args]
+    factors = list[tuple[Expr, Loops]]((x, {**first.loops, **dots.loops}) for x in term.args)
     proof = _Proof(chain, wide, {chain.scores: _Hidden.LOWEST}, factors)
     is_proved = all(map(proof.follows, others))
     return Mask(is_hidden, column, wide, factors) if is_proved else None

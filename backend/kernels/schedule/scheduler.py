@@ -52,13 +52,13 @@ class Scheduler:
         if all(cut.is_whole for cut in cuts.values()):
             return self._in_order(chain.nests, read_later)
         before, search, used = [], [], [*chain.nests]
-        longest = {cut.length_name: cut.longest for cut in cuts.values()}
+        longest: dict[str, Poly] = {cut.length_name: cut.longest for cut in cuts.values()}
         if not list(cuts.values())[-1].is_whole and (mask := mask_of(chain)):
             visible = visible_columns(chain, mask, cuts)
             before = [replace(each, gate=visible.gate) for each in self._helpers(visible.once)]
             (launch,) = self._helpers([visible.each_block])
             search = [replace(launch, gate=visible.gate, defines=visible.defines)]
-            chain, longest = visible.chain, longest | visible.longest
+            chain, longest = visible.chain, {**longest, **visible.longest}
             used.append(visible.each_block)
         buffers = (each.buffer for nest in used for each in (*nest.reads, *nest.writes))
         held = dict.fromkeys(buffer for buffer in buffers if buffer not in chain.pitches)

@@ -86,7 +86,7 @@ def group_query_attention(
     counts = [num_heads, kv_num_heads, kv_num_heads]
     if k is None or v is None:
         q, k, v = split(q, [count * (q.shape[2] // sum(counts)) for count in counts], 2)
-    q, k, v = map(as_heads, (q, k, v), counts)
+    q, k, v = (as_heads(x, count) for x, count in zip((q, k, v), counts, strict=True))
     (batch, _, length, _), total, added = q.shape, size_of(total_length), k.shape[2]
     unify_shapes(v.shape[::2], [batch, added], "values")
     require(equal(added, length) | equal(added, 0), "has {} keys for {} queries", added, length)
@@ -110,9 +110,9 @@ def group_query_attention(
         if not cosines or not sines:
             raise Error("needs cos_cache and sin_cache for do_rotary")
         places = compute([batch, length], position)
-        angles = [gather(as_stored(table), places, wraps=False) for table in (cosines, sines)]
-        q = rotated(q, *angles, rotary_interleaved)
-        k = rotated(k, *(narrow(each, 1, 0, added) for each in angles), rotary_interleaved)
+        cos, sin = (gather(as_stored(table), places, wraps=False) for table in (cosines, sines))
+        q = rotated(q, cos, sin, rotary_interleaved)
+        k = rotated(k, narrow(cos, 1, 0, added), narrow(sin, 1, 0, added), rotary_interleaved)
     keys, values = _written(past_key, k, starts, total), _written(past_value, v, starts, total)
     sinks = sinks or (zeros([num_heads], FLOAT32) if smooth_softmax == 1 else None)
     # ONNX Runtime has another kernel for these cases, which differs on queries that see no key.

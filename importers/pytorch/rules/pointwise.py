@@ -1,6 +1,5 @@
 """Ops on single elements. As in PyTorch, half types are computed in f32 and rounded once."""
 
-# pyright: reportMissingImports=false
 from __future__ import annotations
 
 import math
@@ -8,14 +7,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ....core.diagnostics import Error
 from ...arrays.dtypes import BOOL, FLOAT64, INT64, DType, is_float, wide
 from ...arrays.nests import compute
 from ...arrays.scalars import Constant, Scalar, apply, where
 from ...arrays.tensors import Tensor
-from ..dtypes import numpy_dtype
 from .complexes import Complex
 from .table import Call, Number, rule, scalar
 
@@ -145,22 +141,13 @@ _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _LOGIC = {"not": operator.invert, "and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
 
-def _spellings(name: str) -> list[str]:
-    return [name, f"prims.{name}"] if hasattr(torch.ops.prims, name) else [name]
-
-
 def _plain(formula: Callable[..., Scalar], dtype: DType | None = None) -> Callable[..., Tensor]:
     return lambda call, *operands: each_element(call, formula, *operands, dtype=dtype)
 
 
-def common_type(*traced: Any) -> DType:
-    examples = {torch.SymBool: False, torch.SymInt: 0, torch.SymFloat: 0.0}
-    return numpy_dtype(torch.result_type(*(examples.get(type(each), each) for each in traced)))
-
-
 def _comparison(name: str) -> Callable[..., Tensor]:
     def compare(call: Call, x: Operand, y: Operand) -> Tensor:
-        common = common_type(*call.args)
+        common = call.common_type
         method = name if name in ("eq", "ne") else f"__{name}__"
         return each_element(call, lambda a, b: getattr(a, method)(b), x, y, dtype=common)
 
@@ -168,9 +155,9 @@ def _comparison(name: str) -> Callable[..., Tensor]:
 
 
 for _name, _formula in _FORMULAS.items():
-    rule(*_spellings(_name))(_plain(_formula))
+    rule(_name, f"prims.{_name}")(_plain(_formula))
 for _name in _COMPARISONS:
-    rule(*_spellings(_name))(_comparison(_name))
+    rule(_name, f"prims.{_name}")(_comparison(_name))
 for _name, _formula in _LOGIC.items():
     rule(f"logical_{_name}")(_plain(_formula, BOOL))
 

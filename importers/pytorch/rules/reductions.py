@@ -18,7 +18,6 @@ from ...arrays.tensors import Shape, Tensor
 from ...ops.normalization import normalize
 from ...ops.reductions import Combine, Reduction, cumulative, extreme, running, softmax
 from ...ops.sorting import top_k
-from ..dtypes import dtype_of
 from .pointwise import each_element
 from .table import Call, Number, as_lines, axis_of, rule, scalar
 
@@ -76,7 +75,7 @@ def _layer_norm(
 ) -> list[Tensor]:
     axes = range(x.rank - len(shape), x.rank)
     results = normalize(x, axes, scalar(epsilon, wide(x.dtype)), scale, bias)
-    return list(map(cast, results, map(dtype_of, call.result)))
+    return list(map(cast, results, call.dtypes))
 
 
 @rule("_softmax")
@@ -133,7 +132,9 @@ def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
     return where(is_plain, high + (low - high).call("exp").call("log1p"), a)
 
 
-def _scan(start: float, combine: Combine, call: Call, x: Tensor, dim: int, **_: Any) -> Tensor:
+def _scan(
+    start: float, combine: Combine, call: Call, x: Tensor, dim: int, dtype: Any = None
+) -> Tensor:
     totals = cumulative(as_lines(cast(x, call.dtype)), axis_of(x, dim), start, combine)
     return views.reshape(totals, call.shape)
 

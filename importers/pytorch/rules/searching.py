@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from ...arrays import views
 from ...arrays.checks import require
@@ -16,7 +15,6 @@ from ...arrays.sizes import Extent, as_scalar, maximum
 from ...arrays.tensors import Shape, Tensor, full, zeros
 from ...ops.indexing import scatter, take_along
 from ...ops.reductions import Reduction, cumulative
-from .pointwise import common_type
 from .table import Call, Number, rule, scalar
 
 _MAX_HALVINGS = 48
@@ -45,7 +43,7 @@ def _searchsorted(
     sorter: Tensor | None = None,
 ) -> Tensor:
     lines = lines if sorter is None else take_along(lines, lines.rank - 1, sorter)
-    dtype = common_type(*call.args[:2])
+    dtype = call.common_type
 
     def is_past(at: Indices, index: Scalar) -> Scalar:
         bound = lines[*at[: lines.rank - 1], index].cast(dtype).widen()
@@ -56,8 +54,10 @@ def _searchsorted(
 
 
 @rule("bucketize")
-def _bucketize(call: Call, values: Tensor | Number, bounds: Tensor, **options: Any) -> Tensor:
-    return _searchsorted(call, bounds, values, **options)
+def _bucketize(
+    call: Call, values: Tensor | Number, bounds: Tensor, out_int32: bool, right: bool
+) -> Tensor:
+    return _searchsorted(call, bounds, values, out_int32, right)
 
 
 def _runs(ends: Tensor, count: Extent) -> Tensor:

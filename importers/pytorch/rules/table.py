@@ -1,30 +1,24 @@
 """The table of rules, and what a rule is told."""
 
-# pyright: reportMissingImports=false
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import torch
+from typing import Any, Protocol, TypeVar
 
 from ...arrays.dtypes import DType
 from ...arrays.scalars import Constant, Scalar
 from ...arrays.sizes import Extent, Size, as_scalar
 from ...arrays.tensors import Tensor
 from ...arrays.views import reshape
-from ..dtypes import dtype_of
-from ..symbols import TorchSymbols
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Number = bool | int | float | complex | Size | Scalar
 
-RULES: dict[Any, Callable[..., Any]] = {}
+RULES: dict[str, Callable[..., Any]] = {}
 """For all overloads of an op. A rule takes a `Call`, and then the arguments of the op's schema.
 It may give None for a result that only the gradient needs.
 """
-PREFERRED: set[Any] = set()
+PREFERRED: set[str] = set()
 """The ops whose decomposition PyTorch lists as eager mode's, although that has a kernel."""
 
 
@@ -32,39 +26,35 @@ def rule(*names: str, is_preferred: bool = False) -> Callable[[Rule], Rule]:
     """Registers a rule for ops of `aten`, unless a name has another namespace."""
 
     def register(function: Rule) -> Rule:
-        for name in names:
-            namespace, _, op = name.rpartition(".")
-            RULES[packet := getattr(getattr(torch.ops, namespace or "aten"), op)] = function
-            PREFERRED.update([packet] if is_preferred else [])
+        qualified = [name if "." in name else f"aten.{name}" for name in names]
+        RULES.update(dict.fromkeys(qualified, function))
+        PREFERRED.update(qualified if is_preferred else [])
         return function
 
     return register
 
 
-@dataclass(frozen=True)
-class Call:
-    """An op as PyTorch traced it, on fake tensors."""
-
-    args: list[Any]
-    result: Any
-    symbols: TorchSymbols
+class Call(Protocol):
+    """What a rule is told about its op, by a traced graph or by the `torch` dialect."""
 
     @property
-    def _first(self) -> torch.Tensor:
-        return self.result if torch.is_tensor(self.result) else self.result[0]
+    def dtypes(self) -> list[DType]:
+        """The dtype of each result."""
+        ...
 
     @property
     def dtype(self) -> DType:
-        """Of the first result."""
-        return dtype_of(self._first)
+        return self.dtypes[0]
 
     @property
     def shape(self) -> list[Extent]:
-        """Of the first result."""
-        return self.sizes(self._first.shape)
+        """The shape of the first result."""
+        ...
 
-    def sizes(self, traced: Any) -> list[Extent]:
-        return [self.symbols.value_of(size) for size in traced]
+    @property
+    def common_type(self) -> DType:
+        """The dtype that the first two arguments are promoted to."""
+        ...
 
 
 def scalar(number: Number | Tensor, dtype: DType) -> Scalar:

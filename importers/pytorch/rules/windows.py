@@ -26,9 +26,10 @@ def _windows(rank: int, image: Shape, result: Shape, settings: Any, ceil_mode: b
 @rule("convolution", "_convolution")
 def _convolution(call: Call, x: Tensor, w: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     strides, padding, dilations, is_transposed, _, groups = options[:6]
-    labels, shapes = ("filter", "channel"), (x.shape, call.shape)
-    labels, shapes = (labels[::-1], shapes[::-1]) if is_transposed else (labels, shapes)
-    windows = _windows(x.rank - 2, *shapes, (w.shape[2:], strides, padding, dilations), False)
+    labels = ("channel", "filter") if is_transposed else ("filter", "channel")
+    wide_side, narrow_side = (call.shape, x.shape) if is_transposed else (x.shape, call.shape)
+    settings = w.shape[2:], strides, padding, dilations
+    windows = _windows(x.rank - 2, wide_side, narrow_side, settings, False)
     image = Factor(x, labels_of(x, "batch", "channel"), wide(call.dtype))
     weights = Factor(w, labels_of(w, *labels), image.dtype).in_groups(labels[0], groups)
     algorithm = convolve_transposed if is_transposed else convolve

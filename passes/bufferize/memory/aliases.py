@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ....bridge.mlir import defining_op, ir, ops_in
 from ....dialect.analysis.op_table import BRANCHES, EXITS, MEMREF_ALIASES, SCALAR_DIALECTS
@@ -84,7 +84,7 @@ def is_pure(op: ir.Operation) -> bool:
     divides = "div" in op.name or "rem" in op.name
     if is_scalar and divides:
         divisor = defining_op(op.operands[-1])
-        constant = divisor and divisor.attributes.get("value")
+        constant: Any = divisor and divisor.attributes.get("value")
         return isinstance(constant, ir.IntegerAttr) and constant.value > 0
     return is_scalar or op.name in _ADDRESSING
 

@@ -35,9 +35,10 @@ def output_count(op: ir.Operation) -> int:
 
 def _elementwise_operands(op: ir.Operation) -> list[ir.Value]:
     """The inputs that it reads just as it writes its one destination, whose old value it drops."""
-    if not (op.name.startswith("linalg.") and len(op.regions) and output_count(op) == 1):
+    is_structured = op.name.startswith("linalg.") and len(op.regions) and output_count(op) == 1
+    if not is_structured or (all_maps := indexing_maps(op)) is None:
         return []
-    *maps, written = [each.value for each in indexing_maps(op)]
+    *maps, written = [each.value for each in all_maps]
     *inputs, target = op.operands
     arguments = op.regions[0].blocks[0].arguments
     if len(arguments) > len(inputs) and any(True for _ in arguments[len(inputs)].uses):
