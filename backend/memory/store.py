@@ -63,7 +63,7 @@ class Globals:
             elif (one := elements_of(value)) is not None and _fits_kernels(value.type):
                 count = int(np.prod(value.type.shape))
                 self._recipes[name] = Recipe(name, lambda one=one, count=count: one.repeat(count))
-                self.splats[name] = one
+                self.splats |= {name: one} if count else {}
 
     def recipe(self, name: str) -> Recipe | None:
         return self._recipes.get(name)

@@ -82,7 +82,7 @@ def test_a_limit_that_is_too_low_names_the_least_that_fits(workspaces):
     (model, expected), x = bottleneck(), image(1, 3, 128, 128)
     with pytest.raises(abut.Error, match=r"limit is 1000 bytes, but abut needs at least") as error:
         abut.compile(model, memory_limit=1000)
-    assert re.search(r"at the peak, \d+ bytes: 1x64x\dx130xf32, from", str(error.value))
+    assert re.search(r"at the peak, \d+ bytes: tensor<1x64x\dx130xf32>, from", str(error.value))
     least = int(re.findall(r"at least (\d+)", str(error.value))[0])
     for limit in (2 * least, least):  # The cache must not answer the second with the first.
         np.testing.assert_equal(abut.compile(model, memory_limit=limit)(x), expected(x))

@@ -54,7 +54,7 @@ from .rewrite import BlockRewriter, Progress
 from .schedule import hoist_scalars
 from .sharing import cut_producers, nest_shared_runs
 from .spaces import Spaces
-from .updates import avoid_certain_copies, separate_destinations, separate_fills
+from .updates import avoid_certain_copies, leave_unfit_views, separate_destinations, separate_fills
 
 _FEW_READERS = 8
 
@@ -69,6 +69,8 @@ def prepare(module: ModuleOp, options: BufferizeOptions) -> None:
         if isinstance(routine, FuncOp):
             if options.native:  # Not in loops, where an update in place saves a buffer each trip.
                 separate_destinations(routine.body.blocks[0])
+            else:
+                leave_unfit_views(routine.body.blocks[0])
             if routine.sym_name.data not in called:
                 if may_return_arguments:
                     use_donations(routine)

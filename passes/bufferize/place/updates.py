@@ -96,10 +96,25 @@ def avoid_certain_copies(block: Block, extents: Extents, sealed: set[SSAValue]) 
                 if certain_conflict(start, op, sealed):
                     read_as_input(op, _empty_like(start, op, extents))
             elif is_structured(op) and producer(start, *VIEWS) and not reads_destination(op, index):
-                needs_whole = CONTIGUOUS in op.attributes or _is_returned(op.results[index])
-                is_unfit = needs_whole and _is_inner_part(start, extents) and not is_bound(start)
+                is_unfit = _is_unfit(op, index, extents)
                 if is_unfit or certain_conflict(start, op, sealed):
                     op.operands[position] = _empty_like(start, op, extents)
+
+
+def leave_unfit_views(block: Block) -> None:
+    """This comes before placement, whose own buffers would look like those that the user gave."""
+    extents = Extents()
+    for op in filter(is_structured, list(block.ops)):
+        for result, position in zip(op.results, destination_positions(op), strict=False):
+            if not reads_destination(op, result.index) and _is_unfit(op, result.index, extents):
+                op.operands[position] = _empty_like(op.operands[position], op, extents)
+
+
+def _is_unfit(op: Operation, index: int, extents: Extents) -> bool:
+    """Whether a result that must be contiguous would lie inside another tensor."""
+    start = destinations(op)[index]
+    needs_whole = CONTIGUOUS in op.attributes or _is_returned(op.results[index])
+    return needs_whole and _is_inner_part(start, extents) and not is_bound(start)
 
 
 def _written_positions(op: Operation) -> Sequence[int]:

@@ -95,11 +95,8 @@ class ChainFinder:
             asked = [wanted[result] for result in op.results if result in wanted]
             is_private = op is end or (asked and self._readers(op) <= members.keys())
             found = self._reaches(op, asked[0].dimension) if is_private else None
-            own = (
-                reduce(_joined, asked[1:], asked[0])
-                if found and model.storage[op.results[0]]
-                else None
-            )
+            has_rows = found and model.storage[op.results[0]]
+            own = reduce(_joined, asked[1:], asked[0]) if has_rows else None
             if not found or not own:
                 if op in model.steps:
                     return

@@ -27,10 +27,10 @@ def test_a_chain_keeps_f32_unless_the_model_casts(tmp_path):
 
 
 def test_caches_and_weights_stay_narrow(tmp_path, capsys):
-    text = """g (float16[P,64] past, int64[N] ids) => (y, present) {
+    text = """g (float16[P,128] past, int64[N] ids) => (y, present) {
         x = Gather (table, ids)  new = MatMul (x, w)  present = Concat <axis = 0> (past, new)
         keys = Transpose (present)  y = MatMul (x, keys) }"""
-    table, w = F16(floats(100, 64)), F16(floats(64, 64) / 8)
+    table, w = F16(floats(100, 128)), F16(floats(128, 128) / 11)
     path = save(tmp_path, text, table=table, w=w)
     program = abut.compile(path, state={"past": "present"})
     assert "xf16>): grows in place" in str(program.explain())
