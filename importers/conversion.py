@@ -44,18 +44,19 @@ def computed(
     operands: Sequence[tuple[ir.Value, Any]],
     types: Sequence[ir.Type],
     lower: Callable[..., Any],
+    name: str,
 ) -> list[ir.Value]:
     """Emits before `op` what `lower` makes of these tensors, which are given with their dtypes."""
     with Builder(unit).active():
         build, tensors = builder(), []
-        build.subject = op.name
+        build.subject = name
         for value, dtype in operands:
             outline = [None if extent < 0 else extent for extent in value.type.shape]
             tensors.append(measured(build.argument(tensor_type(dtype, outline)), dtype, outline))
         try:
             results = lower(*tensors)
         except Error as error:
-            message = f"cannot compile '{op.name}': it {error.diagnostics[0].message}"
+            message = f"cannot compile '{name}': it {error.diagnostics[0].message}"
             raise Error(message, position_of(op.location)) from None
         emitted = [each.emit() for each in (results if isinstance(results, list) else [results])]
         build.op("func.return", emitted[: len(types)])
@@ -80,7 +81,7 @@ def computed(
 def lower_by(unit: Unit, op: ir.Operation, lower: Callable[..., Any]) -> None:
     """Replaces an op on builtin tensors by what `lower` makes of its operands."""
     operands = [(each, dtype_of(each.type)) for each in op.operands]
-    replace(op, computed(unit, op, operands, [each.type for each in op.results], lower))
+    replace(op, computed(unit, op, operands, [each.type for each in op.results], lower, op.name))
 
 
 def as_concat(op: ir.Operation, axis: int) -> None:

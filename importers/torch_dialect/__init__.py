@@ -1,10 +1,10 @@
-"""The `torch` dialect, through torch-mlir's conversions. It needs no PyTorch."""
+"""The `torch` dialect, through torch-mlir's conversions where they are right, without PyTorch."""
 
 from __future__ import annotations
 
 import re
 
-from ..bridge.mlir import (
+from ...bridge.mlir import (
     create,
     defining_op,
     expand_pipeline,
@@ -13,14 +13,16 @@ from ..bridge.mlir import (
     position_of,
     run_passes,
 )
-from ..bridge.unit import Unit
-from ..core.diagnostics import Error
-from ..dialect.attribute_names import DECLARED_DTYPE
-from .conversion import annotate, ops_of, refuse_leftovers
+from ...bridge.unit import Unit
+from ...core.diagnostics import Error
+from ...dialect.attribute_names import DECLARED_DTYPE
+from ..conversion import annotate, ops_of, refuse_leftovers, replace
+from .calls import Lowering, integer, lower
+from .forms import REFUSED
+from .mended import OWN
 
-_SIMPLIFY = (
-    "func.func(torch-match-quantized-custom-ops),torchdynamo-export-to-torch-backend-pipeline"
-)
+_SIMPLIFY = "torchdynamo-export-to-torch-backend-pipeline"
+_KEEPING_OWN = f"{{backend-legal-ops={','.join(f'aten.{name}' for name in OWN)}}}"
 _TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 # The first would keep a seed in a global, and the second refuse every op of another dialect.
 _LEFT_OUT = (
@@ -43,13 +45,23 @@ def convert(unit: Unit) -> None:
     module = unit.mlir()
     for function in ops_named(module, "func.func"):
         _record_unsigned(function)
+    run_passes(module, "func.func(torch-match-quantized-custom-ops)")
+    _refuse_wrong_forms(module)
     for op in ops_of(module, "torch"):
         with ir.InsertionPoint(op), op.location:
             if op.name == "torch.aten.roll":
                 _normalize_roll(op)
-            elif op.name.startswith("torch.aten.") and not _DOES_NOT_COMPUTE.fullmatch(op.name):
+            elif op.name == "torch.aten.remainder.int":
+                replace(op, [_remainder(*op.operands)])
+            elif _computes(op) and not _own_lowering(op):
                 _widen(op)
-    run_passes(module, _SIMPLIFY, patterns="all")
+    run_passes(module, _SIMPLIFY + _KEEPING_OWN, patterns="all")
+    _refuse_wrong_forms(module)
+    if kept := ops_named(module, *(f"torch.aten.{name}" for name in OWN)):
+        for op in kept:
+            if lowering := _own_lowering(op):
+                lower(unit, op, lowering)
+        run_passes(module, _SIMPLIFY)
     pipeline = expand_pipeline(_TO_LINALG)
     for name in _LEFT_OUT:
         pipeline = pipeline.replace(name, "")
@@ -57,6 +69,25 @@ def convert(unit: Unit) -> None:
     for op in ops_named(module, "torch_c.get_next_seed"):
         raise Error("cannot compile an op that draws random numbers", position_of(op.location))
     refuse_leftovers(module, "torch", "torch_c")
+
+
+def _own_lowering(op: ir.Operation) -> Lowering | None:
+    lowering = OWN.get(op.name.removeprefix("torch.aten."))
+    return lowering if lowering and lowering.applies(op) else None
+
+
+def _computes(op: ir.Operation) -> bool:
+    is_op = op.name.startswith(("torch.aten.", "torch.prims.sum"))
+    return is_op and not _DOES_NOT_COMPUTE.fullmatch(op.name)
+
+
+def _refuse_wrong_forms(module: ir.Module) -> None:
+    present = ops_of(module, "torch")
+    for names, form, has_form in REFUSED:
+        listed = {f"torch.aten.{name}" for name in names.split()}
+        for op in (op for op in present if op.name in listed and has_form(op)):
+            message = f"cannot compile '{op.name}'{form}, which torch-mlir converts wrongly"
+            raise Error(f"{message}; give abut the ExportedProgram", position_of(op.location))
 
 
 def _record_unsigned(function: ir.Operation) -> None:
@@ -69,12 +100,8 @@ def _record_unsigned(function: ir.Operation) -> None:
             annotate(function, group, DECLARED_DTYPE, dtypes)
 
 
-def _integer(value: int) -> ir.Value:
-    return create("torch.constant.int", [], ["!torch.int"], value=f"{value} : i64").result
-
-
 def _converted(value: ir.Value, type_head: str, element: str) -> ir.Operation:
-    operands = [value, _integer(_DTYPE_CODES[element])]
+    operands = [value, integer(_DTYPE_CODES[element])]
     return create("torch.prims.convert_element_type", operands, [f"{type_head}{element}>"])
 
 
@@ -94,6 +121,13 @@ def _widen(op: ir.Operation) -> None:
             result.replace_all_uses_except(narrowed.result, narrowed)
 
 
+def _remainder(dividend: ir.Value, divisor: ir.Value) -> ir.Value:
+    """torch-mlir's takes the sign of the dividend, unless both are constants."""
+    for name in ("remainder", "add", "remainder"):
+        dividend = create(f"torch.aten.{name}.int", [dividend, divisor], ["!torch.int"]).result
+    return dividend
+
+
 def _normalize_roll(op: ir.Operation) -> None:
     """torch-mlir is right only for shifts within the length."""
     source, *lists = op.operands
@@ -103,9 +137,6 @@ def _normalize_roll(op: ir.Operation) -> None:
     reduced = []
     for shift, axis in zip(shifts.operands, axes.operands, strict=True):
         length = create("torch.aten.size.int", [source, axis], ["!torch.int"]).result
-        length = create("torch.prim.max.int", [length, _integer(1)], ["!torch.int"]).result
-        # Its remainder takes the sign of the dividend, unless both are constants.
-        shift = create("torch.aten.remainder.int", [shift, length], ["!torch.int"]).result
-        shift = create("torch.aten.add.int", [shift, length], ["!torch.int"]).result
-        reduced.append(create("torch.aten.remainder.int", [shift, length], ["!torch.int"]).result)
+        length = create("torch.prim.max.int", [length, integer(1)], ["!torch.int"]).result
+        reduced.append(_remainder(shift, length))
     op.operands[1] = create("torch.prim.ListConstruct", reduced, [lists[0].type]).result

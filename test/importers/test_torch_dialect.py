@@ -63,3 +63,67 @@ def test_a_roll_wraps_any_number_of_times(length, shift):
 def test_what_cannot_be_compiled_is_a_located_error(body, message):
     with pytest.raises(abut.Error, match=rf"<text>:8:\d+: error: .*{message}"):
         abut.compile(function("[2],f32", "[2],f32", body))
+
+
+def test_a_form_that_torch_mlir_converts_wrongly_is_refused_by_name():
+    body = "%r = torch.aten.real %x : !a -> !r"
+    with pytest.raises(abut.Error, match=r"8:\d+: error: .*'torch.aten.real' of real numbers"):
+        abut.compile(function("[2],f32", "[2],f32", body))
+
+
+@pytest.mark.parametrize("length", [4, "?"])
+def test_a_nan_wins_in_a_clamp_and_in_an_argmax(length):
+    body = """%low = torch.aten.clamp_min %x, %last : !a, !torch.int -> !a
+      %r = torch.aten.argmax %low, %last, %false : !a, !torch.int, !torch.bool -> !r"""
+    program = abut.compile(function(f"[{length},3],f32", f"[{length}],si64", body))
+    x = np.float32([[1, np.nan, 5], [-3, -2, -4], [-np.inf, 7, 7], [0, 0, np.nan]])
+    assert_array_equal(program(x), np.maximum(x, -1).argmax(1))
+
+
+def test_the_ones_of_an_empty_shape_compile():
+    text = """func.func @main() -> tensor<2x0xi64> {
+      %ones = arith.constant dense<1> : tensor<2x0xi64>
+      return %ones : tensor<2x0xi64> }"""
+    assert abut.compile(text)().shape == (2, 0)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_the_ops_that_abut_lowers_itself_match_pytorch_at_extremes(is_dynamic):
+    import torch
+    from torch_text import Call, differences
+
+    torch.manual_seed(0)
+    x, y, image = torch.randn(4, 6), torch.randn(4, 6), torch.randn(2, 3, 4, 5)
+    whole, places = (x * 9).int(), torch.randint(6, (4, 2))
+    calls = [
+        *[(name, x, y) for name in ("maximum", "fmin", "fmod.Tensor", "floor_divide", "logaddexp")],
+        *[(name, x) for name in ("relu6", "hardtanh", "softshrink", "log_sigmoid", "argmin")],
+        *[(name, x, 1) for name in ("sort", "max.dim", "cumprod", "logcumsumexp")],
+        ("bitwise_right_shift.Tensor", whole, whole.flip(0)),
+        ("neg", whole),
+        ("lt.Tensor", whole, torch.tensor(2**40)),
+        ("isclose", x, y),
+        ("threshold_backward", x, y, 0.5),
+        ("topk", x, 2),
+        ("scatter_add", x, -1, places, y[:, :2]),
+        ("select_scatter", x, y[0], 0, -1),
+        ("rms_norm", x, [6]),
+        ("prelu", image, torch.randn(3)),
+        ("max_pool2d_with_indices", image, [2, 2], [1, 1], [1, 1], [1, 1]),
+        ("upsample_nearest2d", image, [5, 7]),
+        (
+            "convolution",
+            image,
+            torch.randn(3, 2, 2, 2),
+            None,
+            [2, 2],
+            [0, 0],
+            [1, 1],
+            True,
+            [0, 0],
+            1,
+        ),
+    ]
+    calls = [Call.of(f"aten.{name}", *given, is_dynamic=is_dynamic) for name, *given in calls]
+    assert differences(calls) == {}

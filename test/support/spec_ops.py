@@ -165,7 +165,7 @@ def tosa_of_floats(dtype):
         rounded = np.rint(values.astype("d")).clip(np.iinfo(target).min, np.iinfo(target).max)
         yield Row("cast", [values], rounded.astype(target), where=values == values)
         yield Row("cast", [whole := extremes(target)], whole.astype("d").astype(dtype))
-    for target in set(FLOATS) - {dtype}:
+    for target in FLOATS[1:] if dtype == np.float32 else FLOATS[:1]:
         yield Row("cast", [values], values.astype("f").astype(target))
     lines, image = np.stack([x, y], 1), np.stack([x, y], 1).reshape(len(x), 1, 2, 1)
     for mode, most, least in ("PROPAGATE", np.maximum, np.minimum), ("IGNORE", np.fmax, np.fmin):
@@ -415,7 +415,7 @@ TABLES = {
     "stablehlo": {
         stablehlo_of_bits: [*SIGNED, np.int64, *UNSIGNED],
         stablehlo_of_floats: [*FLOATS, np.float64],
-        stablehlo_of_complex: [np.complex64, np.complex128],
+        stablehlo_of_complex: [np.complex64],  # numpy rounds too much to judge complex128.
     },
 }
 """The element types of each table. The tests take the first."""

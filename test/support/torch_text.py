@@ -1,5 +1,6 @@
 """Writes calls of PyTorch's ops in the `torch` dialect, and compares what abut makes of them."""
 
+import re
 import struct
 from dataclasses import dataclass, replace
 from itertools import count
@@ -26,7 +27,11 @@ CODES |= {torch.bfloat16: 15, torch.strided: 0, torch.contiguous_format: 0}
 CODES |= {torch.preserve_format: 1, torch.channels_last: 2}
 INF, NAN = float("inf"), float("nan")
 EXTREMES = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0, -3.0, 1e-7, -1e-7]
-EXTREMES += [1e-30, 30.0, -30.0, 200.0, -200.0, 1e10, -1e10, 3e38, -3e38]
+EXTREMES += [1e-30, 30.0, -30.0, 200.0, -200.0]
+PICKS = re.compile("max(?!_back)|min|sort|topk|kth|index|scatter|pad|sample")
+"""The other ops add terms, whose order decides between an infinity and a NaN."""
+HUGE = [1e10, -1e10, 3e38, -3e38]
+"""These are only for pointwise ops. In a sum, the order of the terms would decide the result."""
 
 
 def overload(name):
@@ -50,6 +55,10 @@ class Call:
     @property
     def has_tensors(self):
         return "Tensor" in str(overload(self.name)._schema).partition("(")[2]
+
+    @property
+    def is_pointwise(self):
+        return torch.Tag.pointwise in overload(self.name).tags
 
     @property
     def inputs(self):
@@ -150,12 +159,11 @@ def program(calls):
 
 def with_extremes(call, random, share):
     """The same call on other values, of which that share is extreme. Indices stay as they are."""
-    is_pointwise = torch.Tag.pointwise in overload(call.name).tags
-    kept = [torch.bool, torch.complex64, *([] if is_pointwise else [torch.int64])]
+    kept = [torch.bool, torch.complex64, *([] if call.is_pointwise else [torch.int64])]
 
     def changed(x):
         if x.is_floating_point():
-            values = torch.tensor(EXTREMES).to(x.dtype)
+            values = torch.tensor(EXTREMES + HUGE * call.is_pointwise).to(x.dtype)
         elif x.dtype in kept:
             return x
         else:
@@ -177,6 +185,10 @@ def in_double(call):
         return tree_leaves(call.eager())
 
 
+def kept_shape(x, dim):
+    return [-1 if d == dim % x.dim() else n for d, n in enumerate(x.shape)]
+
+
 def difference(call, results):
     """A float may also be near the result in f64, since eager mode has rounding errors too."""
     expected = zip(tree_leaves(call.eager()), in_double(call), strict=True)
@@ -190,6 +202,14 @@ def difference(call, results):
             with np.errstate(all="ignore"):
                 for each in theirs, exact.astype(ours.dtype):
                     good = good | np.isclose(ours, each, rtol, atol, equal_nan=True)
+            if not call.is_pointwise and not PICKS.search(call.name):
+                good = good | ~(np.isfinite(ours) | np.isfinite(theirs))
+        elif i and call.name in ("aten.topk", "aten.kthvalue"):
+            x, _, dim, *_ = call.arguments  # PyTorch does not say which of equal elements it takes.
+            if x.dim():
+                places = (torch.tensor(p.reshape(kept_shape(x, dim))) for p in (ours, theirs))
+                a, b = (x.gather(dim, each).reshape(ours.shape) for each in places)
+                good = np.asarray((a == b) | (a.isnan() & b.isnan()))
         if not good.all():
             shown = [np.asarray(x) for x in call.inputs]
             shown = [

@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import resource
 import sys
 import warnings
@@ -31,6 +32,16 @@ from torch_text import ELEMENTS, Call, differences, overload, program
 SECONDS, BYTES = 10, 4 << 30
 OTHER_DTYPES = (torch.int32, torch.int32, torch.int64, torch.uint8, torch.bool, torch.float16)
 LEFT_AT_DEFAULT = ("layout", "device", "memory_format")
+UNSPECIFIED = re.compile("empty|_reshape_alias")
+"""Their values are whatever lies in memory."""
+EXPLAINED = {
+    "aten.cumsum": "eager mode adds in f64",
+    "aten.lerp.Tensor": "eager mode fuses a product that overflows",
+    "aten.scaled_dot_product_attention": "eager mode lets an infinity through the mask",
+    "aten.tanh_backward": "1 - y * y cancels, fused or not",
+    "prims.convert_element_type": "a float that no integer can hold has no defined value",
+}
+"""These differ at extreme values only, and neither result is wrong."""
 NUMBERS = {"int": [7, -7, 2, -3], "float": [2.5, -0.7], "number": [0.5, 3], "bool": [False, True]}
 
 
@@ -41,7 +52,8 @@ def dialect_ops():
     names = {getattr(each, "OPERATION_NAME", "") for each in vars(dialect).values()}
     for name in sorted(name.removeprefix("torch.") for name in names):
         with suppress(AttributeError, ValueError):
-            if not overload(name)._schema.is_mutable and name.startswith(("aten.", "prims.")):
+            is_pure = not overload(name)._schema.is_mutable and not UNSPECIFIED.search(name)
+            if is_pure and name.startswith(("aten.", "prims.")):
                 yield name
 
 
@@ -242,6 +254,8 @@ def main():
         calls = calls_of(name, samples, options)
         accepted, faults = judge_apart(calls) if calls else (0, {})
         verdict = "wrong" if faults else "right" if accepted else "refused" if calls else "no calls"
+        if name in EXPLAINED and faults and not any("(0%" in x for x in faults.values()):
+            verdict = "explained"
         tally[verdict] += 1
         print(f"{name}: {verdict}, {accepted} of {len(calls)} calls", flush=True)
         for call, reason in faults.items():

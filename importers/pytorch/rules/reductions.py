@@ -126,7 +126,7 @@ _register_extremes("max", greatest=True)
 _register_extremes("min", greatest=False)
 
 
-def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
+def log_add_exp(a: Scalar, b: Scalar) -> Scalar:
     low, high = a.min(b), a.max(b)
     is_plain = low.ne(high) | (low - low).eq(0)
     return where(is_plain, high + (low - high).call("exp").call("log1p"), a)
@@ -141,7 +141,7 @@ def _scan(
 
 rule("cumsum")(partial(_scan, 0, operator.add))
 rule("cumprod")(partial(_scan, 1, operator.mul))
-rule("logcumsumexp")(partial(_scan, -math.inf, _log_add_exp))
+rule("logcumsumexp")(partial(_scan, -math.inf, log_add_exp))
 
 
 @rule("sort")

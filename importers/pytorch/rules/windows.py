@@ -58,16 +58,16 @@ def _average_pool(rank: int, call: Call, x: Tensor, *settings: Any) -> Tensor:
     return average_pool(x, windows, counts_padding, divisor)
 
 
-for _rank in (2, 3):
+for _rank in (1, 2, 3):
     rule(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     rule(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
 
 
-@rule("adaptive_max_pool2d", "adaptive_max_pool3d")
+@rule("adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d")
 def _adaptive_max_pool(call: Call, x: Tensor, sizes: Shape) -> list[Tensor]:
     return _with_positions(x, adaptive_windows(x.shape[-len(sizes) :], sizes))
 
 
-@rule("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+@rule("adaptive_avg_pool1d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 def _adaptive_average_pool(call: Call, x: Tensor, sizes: Shape) -> Tensor:
     return average_pool(x, adaptive_windows(x.shape[-len(sizes) :], sizes))
