@@ -1,6 +1,6 @@
 """The arena that abut plans for the next compiler, beside upstream's planner and the bound."""
 
-import math
+import copy
 import re
 import sys
 import tempfile
@@ -9,7 +9,9 @@ from pathlib import Path
 import abut
 import models
 import networks
+import numpy as np
 import onnx
+import onnxruntime
 import report
 from torch_mlir import ir
 from torch_mlir.dialects.transform import interpreter
@@ -28,21 +30,24 @@ PLAN = (
 )
 
 
-def _shaped_graph(path, shapes):
-    model = onnx.load(path)
-    for each in (each for each in model.graph.input if each.name in shapes):
-        for dim, extent in zip(each.type.tensor_type.shape.dim, shapes[each.name], strict=True):
-            dim.dim_value = extent
-    return onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+def _bytes_of_values(model, feed):
+    """ONNX's inference misses the extents that a graph computes, so this runs the model."""
+    names = [name for node in model.graph.node for name in node.output if name]
+    exposed = copy.deepcopy(model)
+    del exposed.graph.output[:]
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    session = onnxruntime.InferenceSession(exposed.SerializeToString())
+    feed = feed or {x.name: np.zeros(x.shape, np.float32) for x in session.get_inputs()}
+    return {name: x.nbytes for name, x in zip(names, session.run(names, feed), strict=True)}
 
 
-def op_by_op_bound(path, shapes=None):
+def op_by_op_bound(path, feed=None):
     """The most bytes that are live when the nodes run in their order, elementwise ones in place.
 
-    `shapes` has those of the dynamic inputs, by their names.
+    A model with dynamic inputs needs a `feed`.
     """
-    graph = _shaped_graph(path, shapes or {})
-    types = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
+    model = onnx.load(path)
+    graph, sizes = model.graph, _bytes_of_values(model, feed)
     last = {name: i for i, node in enumerate(graph.node) for name in node.input}
     last |= {each.name: len(graph.node) for each in graph.output}
     varying, live, most = {each.name for each in graph.input}, {}, 0
@@ -51,10 +56,7 @@ def op_by_op_bound(path, shapes=None):
             continue
         varying.update(node.output)
         dying = [name for name in live if last.get(name, i) <= i]
-        for name in node.output:
-            item = onnx.helper.tensor_dtype_to_np_dtype(types[name].elem_type).itemsize
-            assert all(each.HasField("dim_value") for each in types[name].shape.dim), name
-            live[name] = item * math.prod(each.dim_value for each in types[name].shape.dim)
+        live |= {name: sizes[name] for name in node.output}
         reused = [name for name in dying if live[name] == live[node.output[0]]]
         saved = live[reused[0]] if reused and node.op_type in IN_PLACE else 0
         most = max(most, sum(live.values()) - saved)

@@ -80,8 +80,7 @@ def measure(case):
     sizes = {system: growth for system, (growth, _) in found.items()}
     if name == "smollm2":
         return sizes, None
-    shapes = {key: each.shape for key, each in feed_of(name, *size).items()}
-    return sizes, op_by_op_bound(models.path(name), shapes) / 2**20
+    return sizes, op_by_op_bound(models.path(name), feed_of(name, *size)) / 2**20
 
 
 def main():
@@ -91,6 +90,7 @@ def main():
     options, rows, shares = parser.parse_args(), [], []
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"ABUT_CACHE_DIR": folder, "ORT_DISABLE_TELEMETRY": "1"}
+        os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # So what a system frees stops counting.
         for case in options.cases:
             sizes, bound = measure(case)
             own, *peers = sizes.values()

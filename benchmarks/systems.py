@@ -159,7 +159,7 @@ def onnxruntime_session(path, optimized=True, arena=True):
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = machine.CORES, 3
-    options.enable_cpu_mem_arena = arena
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = arena
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(path, options)
