@@ -49,8 +49,9 @@ def new_context() -> ir.Context:
         _mlir.register_type_caster(dense, replace=True)(_downcast_dense)
         resource = ir.Attribute.parse("dense_resource<__elided__> : tensor<i8>").typeid
         _mlir.register_type_caster(resource, replace=True)(ir.DenseResourceElementsAttr)
-        # The tm_tensor dialect parses only once one of its passes has run.
-        run_passes(ir.Module.parse("func.func @f() { return }"), "func.func(tm-tensor-bufferize)")
+        # Only a pass loads tm_tensor and torch_c, and an op that is made before that is corrupt.
+        loaders = "func.func(tm-tensor-bufferize,convert-torch-to-tmtensor)"
+        run_passes(ir.Module.parse("func.func @f() { return }"), loaders)
     return context
 
 

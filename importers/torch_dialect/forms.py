@@ -41,7 +41,7 @@ def _lacks_a_batch(op: ir.Operation) -> bool:
 
 def _pads_unevenly(op: ir.Operation) -> bool:
     taps = _outline(op, 1)[2:]
-    is_even = len(taps) > 1 and any(n is not None and n % 2 == 0 for n in taps)
+    is_even = len(taps) > 1 and any(n is None or n % 2 == 0 for n in taps)
     return is_even and literal(op.operands[4]) == "same"
 
 
@@ -71,9 +71,8 @@ REFUSED: list[tuple[str, str, Callable[[ir.Operation], bool]]] = [
     ("max_unpool2d renorm stft.center", "", lambda op: True),
     ("rrelu_with_noise_backward upsample_nearest2d_backward", "", lambda op: True),
     (_CONVOLUTIONS, " without a batch", _lacks_a_batch),
-    ("conv2d.padding conv3d.padding", " with uneven padding", _pads_unevenly),
+    ("conv2d.padding conv3d.padding", " with padding that may be uneven", _pads_unevenly),
     ("binary_cross_entropy_with_logits", " with pos_weight", _weighs_positives),
-    ("grid_sampler", " of volumes", lambda op: len(_outline(op, 0)) == 5),
     ("index.Tensor_hacked_twin", " with a mask", has_mask),
     ("poisson_nll_loss", " of integers", has_integers),
     ("real", " of real numbers", _is_real),

@@ -27,7 +27,7 @@ from ..pytorch.rules import RULES, Call
 from ..pytorch.rules.pointwise import each_element
 from ..pytorch.rules.reductions import log_add_exp
 from ..pytorch.rules.table import scalar
-from .calls import Lowering
+from .calls import Lowering, literal
 from .forms import has_integers, has_mask, has_mixed_dtypes, is_transposed
 
 _AS_IN_GRAPHS = {
@@ -63,6 +63,11 @@ def _softplus_slope(slope: Scalar, x: Scalar, beta: Scalar, limit: Scalar) -> Sc
     return where(x * beta > limit, slope, slope * growth / (growth + 1))
 
 
+def _fake_quantize(x: Scalar, scale: Scalar, zero: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    steps = (x * (1 / scale)).call("round") + zero
+    return (where(steps > low, steps, low).min(high) - zero) * scale
+
+
 _FORMULAS: dict[str, Callable[..., Scalar]] = {
     "clamp_min": Scalar.max,
     "clamp_min.Tensor": Scalar.max,
@@ -76,6 +81,7 @@ _FORMULAS: dict[str, Callable[..., Scalar]] = {
     "threshold_backward": lambda slope, x, limit: where(x <= limit, 0, slope),
     "hardtanh_backward": lambda slope, x, low, high: where((x > low) & (x < high), slope, 0),
     "leaky_relu_backward": lambda slope, x, gain, _: where(x > 0, slope, slope * gain),
+    "fake_quantize_per_tensor_affine": _fake_quantize,
     "elu_backward": _elu_slope,
     "softplus_backward": _softplus_slope,
     "log_sigmoid": _log_sigmoid,
@@ -154,6 +160,12 @@ def _rms_norm(call: Call, x: Tensor, shape: Shape, gain: Tensor | None, epsilon:
     return cast(results[0], call.dtype)
 
 
+def _instance_norm(call: Call, x: Tensor, *others: Any) -> Tensor:
+    gain, bias = (y and views.reshape(y, [*y.shape, *[1] * (x.rank - 2)]) for y in others[:2])
+    epsilon = scalar(others[6], wide(x.dtype))
+    return cast(normalize(x, range(2, x.rank), epsilon, gain, bias)[0], call.dtype)
+
+
 def _attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Tensor:
     mask, dropout, is_causal, scale, _ = options
     if dropout:
@@ -192,6 +204,8 @@ OWN = {
     },
     "convolution": Lowering(_as_in_graphs("convolution"), applies=is_transposed),
     "gelu_backward": Lowering(_gelu_backward, "broadcast"),
+    "grid_sampler": Lowering(_as_in_graphs("grid_sampler_2d"), "first"),
+    "instance_norm": Lowering(_instance_norm, "first", lambda op: literal(op.operands[5]) is True),
     "index_put.hacked_twin": Lowering(_as_in_graphs("index_put"), "first", has_mask),
     "isclose": Lowering(_is_close, "broadcast"),
     "kl_div": Lowering(_divergence, "first"),

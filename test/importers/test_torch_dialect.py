@@ -99,6 +99,7 @@ def test_the_ops_that_abut_lowers_itself_match_pytorch_at_extremes(is_dynamic):
     calls = [
         *[(name, x, y) for name in ("maximum", "fmin", "fmod.Tensor", "floor_divide", "logaddexp")],
         *[(name, x) for name in ("relu6", "hardtanh", "softshrink", "log_sigmoid", "argmin")],
+        *[(name, x) for name in ("leaky_relu", "hardswish")],
         *[(name, x, 1) for name in ("sort", "max.dim", "cumprod", "logcumsumexp")],
         ("bitwise_right_shift.Tensor", whole, whole.flip(0)),
         ("neg", whole),

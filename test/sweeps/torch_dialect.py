@@ -36,6 +36,10 @@ UNSPECIFIED = re.compile("empty|_reshape_alias")
 """Their values are whatever lies in memory."""
 EXPLAINED = {
     "aten.cumsum": "eager mode adds in f64",
+    "aten.elu_backward": "eager mode's vector and scalar loops differ at NaN",
+    "aten.grid_sampler": "eager mode makes a NaN of a point that is infinitely far outside",
+    "aten.hardtanh_backward": "eager mode's vector and scalar loops differ at NaN",
+    "aten.linalg_slogdet": "rounding decides whether a singular matrix has a zero",
     "aten.lerp.Tensor": "eager mode fuses a product that overflows",
     "aten.scaled_dot_product_attention": "eager mode lets an infinity through the mask",
     "aten.tanh_backward": "1 - y * y cancels, fused or not",
