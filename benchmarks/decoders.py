@@ -57,9 +57,8 @@ SYSTEMS = {"abut": abut_streams, "ONNX Runtime": onnxruntime_streams}
 
 def load(system, name):
     source, prompt, _ = MODELS[name]
-    (encoded,) = onnxruntime_session(models.path(name).with_name("encoder_model.onnx")).run(
-        None, source
-    )
+    encoder = onnxruntime_session(models.path(name).with_name("encoder_model.onnx"))
+    (encoded,) = encoder.run(None, source)
     fixed = {"encoder_hidden_states": encoded}
     if "attention_mask" in source:
         fixed["encoder_attention_mask"] = source["attention_mask"]

@@ -99,10 +99,10 @@ def main():
             rows[-1] += [f"{bound:.1f}", f"**{own / bound:.2f}**"] if bound else []
             shares += [(own / min(peers), own / bound)] if case in IMAGES else []
             if case == IMAGES[-1]:
-                peer, share = (
-                    f"**{geometric_mean(each):.2f}**" for each in zip(*shares, strict=True)
+                peer, share = map(geometric_mean, zip(*shares, strict=True))
+                rows.append(
+                    ["geometric mean", "", "", "", f"**{peer:.2f}**", "", f"**{share:.2f}**"]
                 )
-                rows.append(["geometric mean", "", "", "", peer, "", share])
     header = ["MiB", *SYSTEMS, "abut / leaner peer", "Op-by-op bound", "abut / bound"]
     report.show({"memory": report.table(header, rows)}, options.publish)
 

@@ -66,10 +66,8 @@ def growth(length, *marks):
 def edits(positions=4096):
     """A truncation and a fork in tokens, and the memory of eight stepped forks in caches."""
     stream = abut_stream("smollm2", cache := cache_of(positions))
-    cache_megabytes, feed = (
-        sum(each.nbytes for each in cache.values()) / 2**20,
-        token_feed("smollm2", positions),
-    )
+    cache_megabytes = sum(each.nbytes for each in cache.values()) / 2**20
+    feed = token_feed("smollm2", positions)
     expected, tokens, truncations, forks = stream(feed), [], [], []
     for _ in range(21):
         truncations.append(timeit.timeit(lambda: stream.truncate(positions), number=1))

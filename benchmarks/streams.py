@@ -6,6 +6,7 @@ import runpy
 import shutil
 import sys
 import tempfile
+from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 
@@ -113,7 +114,9 @@ def load(system, model, positions, scale=1):
     return [loaded["call"]().copy() for _ in range(3)][-1]
 
 
-def measure(workers, model, positions, rounds):
+def measure(workers, rounds, inexact, model, positions):
+    """Returns each system's seconds, and adds the model to `inexact` if a result is too far off."""
+
     def result(name, *scale):
         return workers[name].submit(load, name, model, positions, *scale).result()
 
@@ -128,9 +131,6 @@ def measure(workers, model, positions, rounds):
             print(f"{model}: {name} differs by {error:.2g}, past {most:.2g}", file=sys.stderr)
             inexact.append(model)
     return alternating({name: workers[name] for name in results}, rounds, 0.15)
-
-
-inexact = []
 
 
 def chat_tokens(system):
@@ -158,20 +158,19 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= MALLOC | {"ABUT_CACHE_DIR": folder, "ORT_DISABLE_TELEMETRY": "1"}
         workers, tokens, weights = {name: worker() for name in SYSTEMS}, {}, Path(folder, "a.gguf")
+        timed = partial(measure, workers, options.rounds, inexact := [])
         if llama:
             import llama_cpp
 
             in_new_process(llama_cpp.write, weights)
         for positions in options.positions:
-            tokens[positions] = measure(workers, "smollm2", positions, options.rounds)
+            tokens[positions] = timed("smollm2", positions)
             if llama:
                 tokens[positions]["llama.cpp"] = llama_cpp.token_seconds(llama, weights, positions)
         times = {f"smollm2 after {n:,}": each for n, each in tokens.items()}
         for n in options.positions:
-            times[f"smollm2_genai after {n:,}"] = measure(
-                workers, "smollm2_genai", n, options.rounds
-            )
-        times["wavenet"] = measure(workers, "wavenet", None, options.rounds)
+            times[f"smollm2_genai after {n:,}"] = timed("smollm2_genai", n)
+        times["wavenet"] = timed("wavenet", None)
         if options.chat:
             own, peer = (workers[n].submit(chat_tokens, n).result() for n in list(SYSTEMS)[:2])
             assert own == peer, (own, peer)
