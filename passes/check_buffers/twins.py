@@ -46,7 +46,7 @@ def recall(
     indexed: Sequence[Labels] = (),
     is_optional: bool = False,
 ) -> OpTrace | None:
-    """The next record that agrees. Those before it are of ops that upstream found to be dead."""
+    """The next record that agrees. Those before it are of ops that are dead, or that run later."""
     assert run.reference is not None
     if not has_twin(run, node):
         if is_optional:
@@ -55,10 +55,11 @@ def recall(
     if (key := node.fact(_key)) not in run.records:
         run.records[key] = run.reference.records[key].copy()  # It may be compared with again.
     records, first_fault = run.records[key], None
-    while records:
+    for _ in range(len(records)):
         twin = records.popleft()
         if (fault := _disagreement(twin, reads, indexed)) is None:
             return twin
+        records.append(twin)
         first_fault = first_fault or run.fault(
             node, fault, note("the tensor op is here", twin.node.position)
         )

@@ -6,7 +6,11 @@ import pytest
 from dialect_support import transformed
 
 
-@pytest.mark.parametrize("seed", range(24))
+REORDERED_PARTS = 50359
+"""Its arena has the parts of one op run in another order, which the checker must follow."""
+
+
+@pytest.mark.parametrize("seed", [*range(24), REORDERED_PARTS])
 def test_native(seed):
     programs.prove(case := programs.generate(seed))
     programs.check(case)
