@@ -178,6 +178,9 @@ class ReadMover:
     def _copy(self, use: Use, value: SSAValue, writer: Operation) -> None:
         assert isinstance(value, OpResult)
         self._hoist(value.op, writer)
+        first, reader = _siblings(writer, use.operation)
+        if reader.is_before_in_block(first):
+            return  # The cure of another read has taken this one along.
         if (copy := self.copies.get((value, writer))) is None:
             copy = self.copies[value, writer] = copy_of(value, Emitter.before(writer))
         use.operation.operands[use.index] = copy.results[0]

@@ -213,6 +213,6 @@ def test_a_merged_decoder_only_reads_its_cross_attention_cache(tmp_path):
     assert sum(kernel.bytes for kernel in kernels) < 1.5 * encoded.nbytes
 
 
-@pytest.mark.parametrize("seed", [*range(5), 12])
+@pytest.mark.parametrize("seed", [*range(5), 12, 5020])
 def test_random_spellings(seed):
     state_spellings.check(seed)
