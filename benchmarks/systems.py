@@ -46,7 +46,7 @@ class Case:
         errors = [models.tolerance(self.name)]
         if models.is_quantized(self.name):
             plain = onnxruntime_session(self.path(".onnx"), optimized=False)
-            for run in (partial(plain.run, None), openvino(self).func):
+            for run in (partial(plain.run, None), *openvino_runner(self.path(".onnx"))[0]):
                 errors += [self.error(run(feed), i) for i, feed in enumerate(self.feeds)]
         return max(errors)
 
