@@ -5,7 +5,6 @@ import programs
 import pytest
 from dialect_support import transformed
 
-
 REORDERED_PARTS = 50359
 """Its arena has the parts of one op run in another order, which the checker must follow."""
 
