@@ -8,6 +8,7 @@ from importlib.util import resolve_name
 
 import abut
 import pytest
+from abut.passes.driver.registry import PASSES
 from calling import EXAMPLES, ROOT, run_python
 
 MAY_IMPORT = {
@@ -60,6 +61,20 @@ def test_a_layer_imports_only_what_it_may():
 
     own = [(path, name) for path in SOURCES for name in imports(path) if name.startswith("abut.")]
     assert [(p, name) for p, name in own if layer_of(name) not in may_import(p.parts[0])] == []
+
+
+def test_no_stage_of_the_passes_imports_a_later_one():
+    stages = ["legalize", "checks", "optimize", "check_buffers", "bufferize"]
+    for i, stage in enumerate(stages):
+        later = tuple(f"abut.passes.{each}." for each in stages[i + 1 :])
+        own = (path for path in SOURCES if path.parts[:2] == ("passes", stage))
+        assert [name for path in own for name in imports(path) if name.startswith(later)] == []
+
+
+def test_every_pass_has_a_lit_test():
+    lines = (line for path in ROOT.glob("test/**/*.mlir") for line in path.read_text().splitlines())
+    words = set(re.findall(r"\w[\w-]*", " ".join(line for line in lines if "RUN:" in line)))
+    assert set(PASSES) - words == set()
 
 
 def test_no_modules_import_each_other():
