@@ -1,5 +1,7 @@
 import os
+import sys
 
+import numpy as np
 import pytest
 
 # Every program that a test compiles is also proved by the buffer checker.
@@ -18,3 +20,11 @@ def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache") / "abut"
     monkeypatch.setenv("ABUT_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _same_draws(request):
+    """A test's random data must not depend on which tests its worker ran before."""
+    for module in (request.module, sys.modules.get("onnx_models")):
+        if shared := getattr(module, "RNG", None):
+            shared.bit_generator.state = np.random.PCG64(0).state
