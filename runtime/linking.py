@@ -32,7 +32,8 @@ class Linker:
     def __init__(self, support: bytes):
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self._jit, self._numbers = llvm.create_lljit_compiler(), count()
+        # The older linker may put code and constants further apart than the code can reach.
+        self._jit, self._numbers = llvm.create_lljit_compiler(use_jit_link=True), count()
         self._support = self._link(support, {}, SUPPORT)
         # It is never freed, since its workers never end.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
