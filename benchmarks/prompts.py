@@ -52,7 +52,7 @@ def row(title, load, peers, tolerance):
     workers = {name: worker() for name in ("abut", *peers)}
     own, expected, *_ = [each.submit(load, name).result() for name, each in workers.items()]
     np.testing.assert_allclose(own, expected, rtol=0, atol=tolerance * np.abs(expected).max())
-    seconds = alternating(workers, 3, 0.5)
+    seconds = alternating(workers, 2 if load is prompt else 3, 0.5)
     for each in workers.values():
         each.shutdown()
     fastest = min(peers, key=seconds.get)

@@ -3,6 +3,7 @@
 import multiprocessing
 import statistics
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,8 @@ MALLOC = {
     "MALLOC_TRIM_THRESHOLD_": "8000000000",
     "MALLOC_ARENA_MAX": "1",
 }
+LONG_SECONDS = 5
+"""A call that takes this long needs neither warming nor repeating."""
 SETTLE_SECONDS = 0.1
 """Lets the last system's threads stop spinning."""
 
@@ -35,7 +38,8 @@ def in_new_process(function, *arguments):
 def median_seconds(duration):
     call, times = loaded["call"], []
     for _ in range(2):
-        call()
+        if (seconds := timeit.timeit(call, number=1)) > LONG_SECONDS:
+            return seconds
     deadline = time.perf_counter() + duration
     while len(times) < 5 or time.perf_counter() < deadline:
         start = time.perf_counter()
